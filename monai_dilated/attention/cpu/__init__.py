@@ -47,7 +47,8 @@ def _save_inputs(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return *torch.ops.monai_dilated.attention_cpu_backward(grad, *ctx.saved_tensors, *ctx.options), None, None, None
+    grad_qkv, grad_bias = torch.ops.monai_dilated.attention_cpu_backward(grad, *ctx.saved_tensors, *ctx.options)
+    return *grad_qkv.unbind(), grad_bias, None, None, None
 
 
 def _differentiate_again(ctx: Any, *grads: Tensor) -> NoReturn:
@@ -60,7 +61,7 @@ torch.library.impl(FORWARD, "cpu", _forward)
 torch.library.register_fake(FORWARD, lambda q, *_: q.new_empty(q.shape))
 torch.library.register_autograd(FORWARD, _differentiate, setup_context=_save_inputs)
 
-torch.library.define(BACKWARD, f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor)")
+torch.library.define(BACKWARD, f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor)")
 torch.library.impl(BACKWARD, "cpu", _backward)
-torch.library.register_fake(BACKWARD, lambda _, *inputs: tuple(x.new_empty(x.shape) for x in inputs[:4]))
+torch.library.register_fake(BACKWARD, lambda grad, q, k, v, bias, *_: (q.new_empty(3, *q.shape), bias.new_empty(bias.shape)))
 torch.library.register_autograd(BACKWARD, _differentiate_again)

@@ -1,8 +1,8 @@
 """Between torch's tensors and the kernels: layouts, scratch memory and launches."""
 
-import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from monai_dilated.attention.cpu import kernels
-from monai_dilated.attention.cpu.kernels import CHANNEL_STEP, LOG2_E, TOKENS_PER_ITEM, Problem, Rows, Scratch
+from monai_dilated.attention.cpu.kernels import CHANNEL_STEP, LOG2_E, Gradients, KeyGradient, Problem, Rows, Scratch
 from monai_dilated.attention.cpu.launch import launch
 from monai_dilated.attention.cpu.tables import build_tables
 from monai_dilated.attention.cpu.vectors import LANES
@@ -36,41 +36,42 @@ class _Job:
         """The arguments that both passes start with, with new scratch."""
         width = self.problem.width
         block, tile, weights = self.tables.slots * width, LANES * width, self.tables.most_keys * LANES
-        scratch = Scratch(*_allocate(block, block, tile, tile, weights, tile, LANES, tile, weights))
+        scratch = Scratch(*_allocate(block, block, tile, tile, weights, tile, LANES, tile, weights, block, block))
         return self.problem, self.tables, scratch
 
-    def new_result(self) -> Tensor:
-        return self.inputs[0].new_empty(self.inputs[0].shape)
+    def new_result(self, *count: int) -> Tensor:
+        return self.inputs[0].new_empty(*count, *self.inputs[0].shape)
 
     def restore(self, result: Tensor) -> Tensor:
         """Undo `_as_rows`."""
-        return result[..., : self.shape[-1]].contiguous().view(self.shape)
+        return result[..., : self.shape[-1]].contiguous().view(*result.shape[:-4], *self.shape)
 
 
-def forward(*inputs: Tensor) -> Tensor:
-    job = _Job(*inputs)  # type: ignore[arg-type]
+def forward(*inputs: Any) -> Tensor:
+    job = _Job(*inputs)
     out = job.new_result()
     rows = _describe(out)
     launch(kernels.forward, job.items, lambda: (*job.arguments(), rows))
     return job.restore(out)
 
 
-def backward(grad: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
-    job, bias = _Job(*inputs), inputs[3]  # type: ignore[arg-type]
+def backward(grad: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
+    """Return the gradients of q, k and v, stacked, and that of the bias."""
+    job, bias = _Job(*inputs), inputs[3]
     problem, tables = job.problem, job.tables
     grad = _as_rows(grad.to(inputs[0].dtype))
-    grad_q, grad_k, grad_v = job.new_result(), job.new_result(), job.new_result()
-    block = tables.slots * problem.width
-    shares = tuple(_allocate(job.items * length)[0] for length in (block, block, len(tables.bias_index)))
-    results = _describe(grad), _describe(grad_q), shares
-    launch(kernels.backward, job.items, lambda: (*job.arguments(), *results))
-
-    items = job.batch * math.ceil(grad.shape[1] / TOKENS_PER_ITEM)
-    launch(kernels.add_shares, items, lambda: (problem, tables, shares[0], problem.scale, _describe(grad_k)))
-    launch(kernels.add_shares, items, lambda: (problem, tables, shares[1], 1.0, _describe(grad_v)))
-    by_lane = shares[2].reshape(-1, problem.heads, len(tables.bias_index)).sum(axis=0)
+    grad_q, grad_k, grad_v = stacked = job.new_result(3)
+    owners = job.batch * problem.heads
+    shares = owners * int(tables.share_starts[-1]) * problem.width
+    k_shares, v_shares, by_item = _allocate(shares, shares, job.items * len(tables.bias_index))
+    keys, values = KeyGradient(_describe(grad_k), k_shares, problem.scale), KeyGradient(_describe(grad_v), v_shares, 1.0)
+    gradients = Gradients(_describe(grad), _describe(grad_q), keys, values, by_item)
+    launch(kernels.backward, job.items, lambda: (*job.arguments(), gradients))
+    if shares:
+        launch(kernels.add_shares, 2 * owners, lambda: (problem, tables, gradients))
+    by_lane = by_item.reshape(-1, problem.heads, len(tables.bias_index)).sum(axis=0)
     grad_bias = np.stack([np.bincount(tables.bias_index, head, bias[0].numel()) for head in by_lane])
-    return *map(job.restore, (grad_q, grad_k, grad_v)), torch.from_numpy(grad_bias).float().view(bias.shape)
+    return job.restore(stacked), torch.from_numpy(grad_bias).float().view(bias.shape)
 
 
 def _as_rows(x: Tensor) -> Tensor:

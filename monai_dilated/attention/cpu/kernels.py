@@ -30,6 +30,7 @@ from monai_dilated.attention.cpu.vectors import (
     load,
     load_columns,
     maximum,
+    prefetch,
     read,
     splat,
     store,
@@ -75,6 +76,22 @@ class Scratch(NamedTuple):
     factors: ndarray  # (LANES)
     grad_out: ndarray  # like queries
     grad_scores: ndarray  # like weights
+    grad_keys: ndarray
+    grad_values: ndarray
+
+
+class KeyGradient(NamedTuple):
+    rows: Rows
+    shares: ndarray  # (batch x heads x shares x width)
+    factor: float
+
+
+class Gradients(NamedTuple):
+    out: Rows
+    q: Rows
+    k: KeyGradient
+    v: KeyGradient
+    bias: ndarray  # (items x rows x LANES)
 
 
 @inlined
@@ -86,6 +103,15 @@ def gather(rows: Rows, batch: int, head: int, tokens: ndarray, first: int, count
         for c in range(0, width, LANES):
             vector = read(rows.address, base + token * rows.token_stride + c, rows.bfloat16) if token >= 0 else splat(0)
             store(to, row * width + c, vector)
+
+
+@inlined
+def prefetch_next_tile(rows: Rows, t: Tables, batch: int, head: int, tile: int, width: int) -> None:
+    """A tile's rows lie too far apart for the processor to foresee them."""
+    base = batch * rows.batch_stride + head * rows.head_stride
+    for i in range((tile + 1) * LANES, min((tile + 2) * LANES, len(t.tile_tokens))):
+        for c in range(0, width, LANES):
+            prefetch(rows.address, base + at(t.tile_tokens, i) * rows.token_stride + c, rows.bfloat16)
 
 
 @inlined
@@ -167,9 +193,9 @@ def load_quad(rows: ndarray, index: int, width: int) -> tuple[Vector, ...]:
 
 
 @inlined
-def spread_to_keys(t: Tables, tile: int, width: int, weights: ndarray, rows: ndarray, to: ndarray, base: int) -> None:
-    """`to[base + key] += sum(weights[key, lane] * rows[lane])` over the lanes: the transpose of `mix_values`."""
-    slot = base + at(t.tile_slot, tile)
+def spread_to_keys(t: Tables, tile: int, width: int, weights: ndarray, rows: ndarray, to: ndarray) -> None:
+    """`to[key] += sum(weights[key, lane] * rows[lane])` over the lanes: the transpose of `mix_values`."""
+    slot = at(t.tile_slot, tile)
     for lane in range(0, LANES, QUAD):
         quad = (at(t.tile_pattern, tile) * LANES + lane) // QUAD
         for c in range(0, width, CHANNEL_STEP):
@@ -217,6 +243,7 @@ def open_block(p: Problem, t: Tables, s: Scratch, item: int) -> tuple[int, int, 
 @inlined
 def weigh_tile(p: Problem, t: Tables, s: Scratch, batch: int, head: int, tile: int) -> Vector:
     """Fill `s.queries` and `s.weights`, and return the factor that normalises the weights."""
+    prefetch_next_tile(p.q, t, batch, head, tile, p.width)
     gather(p.q, batch, head, t.tile_tokens, tile * LANES, LANES, p.width, s.queries)
     score_keys(p, t, tile, s.queries, s.keys, s.columns, s.weights)
     return softmax_in_place(p, t, tile, head, s.weights)
@@ -230,63 +257,66 @@ def forward(counter: ndarray, items: int, p: Problem, t: Tables, s: Scratch, out
             return
         batch, block, head = open_block(p, t, s, item)
         for tile in range(at(t.tile_starts, block), at(t.tile_starts, block + 1)):
+            prefetch_next_tile(out, t, batch, head, tile, p.width)
             store(s.factors, 0, weigh_tile(p, t, s, batch, head, tile))
             mix_values(t, tile, p.width, s.weights, s.values, s.mixed)
             scatter_mixed(s, t, tile, p.width, out, batch, head)
 
 
+@inlined
+def deliver(p: Problem, t: Tables, sums: ndarray, batch: int, block: int, head: int, to: KeyGradient) -> None:
+    """Write a block's sums: to the gradient where no other block holds the token, or else to its shares."""
+    base = batch * to.rows.batch_stride + head * to.rows.head_stride
+    first_share = (batch * p.heads + head) * at(t.share_starts, len(t.shared_tokens))
+    for slot in range(t.slots):
+        token, share = at(t.block_tokens, block * t.slots + slot), at(t.slot_share, block * t.slots + slot)
+        for c in range(0, p.width, LANES):
+            vector = load(sums, slot * p.width + c) * splat(to.factor)
+            if share >= 0:
+                store(to.shares, (first_share + share) * p.width + c, vector)
+            elif token >= 0:
+                write(to.rows.address, base + token * to.rows.token_stride + c, to.rows.bfloat16, vector)
+
+
 @kernel
-def backward(
-    counter: ndarray,
-    items: int,
-    p: Problem,
-    t: Tables,
-    s: Scratch,
-    grad_out: Rows,
-    grad_q: Rows,
-    shares: tuple[ndarray, ndarray, ndarray],
-) -> None:
-    """Write the gradient of q, and each item's share of the gradients of k (not yet scaled), v and the bias."""
-    key_shares, value_shares, bias_shares = shares
+def backward(counter: ndarray, items: int, p: Problem, t: Tables, s: Scratch, g: Gradients) -> None:
     store(s.factors, 0, splat(p.scale))
     for _ in range(items):
         item = take_next(counter)
         if item >= items:
             return
         batch, block, head = open_block(p, t, s, item)
-        clear(key_shares, item, t.slots * p.width)
-        clear(value_shares, item, t.slots * p.width)
-        clear(bias_shares, item, len(t.bias_index))
+        clear(s.grad_keys, 0, t.slots * p.width)
+        clear(s.grad_values, 0, t.slots * p.width)
+        clear(g.bias, item, len(t.bias_index))
         for tile in range(at(t.tile_starts, block), at(t.tile_starts, block + 1)):
+            prefetch_next_tile(g.out, t, batch, head, tile, p.width)
+            prefetch_next_tile(g.q, t, batch, head, tile, p.width)
             factor = weigh_tile(p, t, s, batch, head, tile)
-            gather(grad_out, batch, head, t.tile_tokens, tile * LANES, LANES, p.width, s.grad_out)
+            gather(g.out, batch, head, t.tile_tokens, tile * LANES, LANES, p.width, s.grad_out)
             score_keys(p, t, tile, s.grad_out, s.values, s.columns, s.grad_scores)
-            softmax_gradient(t, tile, s, factor, bias_shares, item * len(t.bias_index))
-            spread_to_keys(t, tile, p.width, s.weights, s.grad_out, value_shares, item * t.slots)
-            spread_to_keys(t, tile, p.width, s.grad_scores, s.queries, key_shares, item * t.slots)
+            softmax_gradient(t, tile, s, factor, g.bias, item * len(t.bias_index))
+            spread_to_keys(t, tile, p.width, s.weights, s.grad_out, s.grad_values)
+            spread_to_keys(t, tile, p.width, s.grad_scores, s.queries, s.grad_keys)
             mix_values(t, tile, p.width, s.grad_scores, s.keys, s.mixed)
-            scatter_mixed(s, t, tile, p.width, grad_q, batch, head)
-
-
-TOKENS_PER_ITEM = 256
+            scatter_mixed(s, t, tile, p.width, g.q, batch, head)
+        deliver(p, t, s.grad_keys, batch, block, head, g.k)
+        deliver(p, t, s.grad_values, batch, block, head, g.v)
 
 
 @kernel
-def add_shares(counter: ndarray, items: int, p: Problem, t: Tables, shares: ndarray, factor: float, to: Rows) -> None:
-    """Add up the blocks' shares of each token's gradient. An item is TOKENS_PER_ITEM tokens of one sample."""
-    tokens = len(t.copy_starts) - 1
-    per_sample = (tokens + TOKENS_PER_ITEM - 1) // TOKENS_PER_ITEM
+def add_shares(counter: ndarray, items: int, p: Problem, t: Tables, g: Gradients) -> None:
+    """Finish the gradients of the shared tokens. An item is k or v, of one head of one sample."""
     for _ in range(items):
         item = take_next(counter)
         if item >= items:
             return
-        batch, first = item // per_sample, item % per_sample * TOKENS_PER_ITEM
-        for head in range(p.heads):
-            for token in range(first, min(first + TOKENS_PER_ITEM, tokens)):
-                row = batch * to.batch_stride + token * to.token_stride + head * to.head_stride
-                for c in range(0, p.width, LANES):
-                    total = splat(0)
-                    for i in range(at(t.copy_starts, token), at(t.copy_starts, token + 1)):
-                        owner = (batch * t.blocks + at(t.copy_block, i)) * p.heads + head
-                        total = total + load(shares, (owner * t.slots + at(t.copy_slot, i)) * p.width + c)
-                    write(to.address, row + c, to.bfloat16, total * splat(factor))
+        to, owner = g.v if item % 2 else g.k, item // 2
+        base = owner // p.heads * to.rows.batch_stride + owner % p.heads * to.rows.head_stride
+        first_share = owner * at(t.share_starts, len(t.shared_tokens))
+        for i in range(len(t.shared_tokens)):
+            for c in range(0, p.width, LANES):
+                total = splat(0)
+                for share in range(at(t.share_starts, i), at(t.share_starts, i + 1)):
+                    total = total + load(to.shares, (first_share + share) * p.width + c)
+                write(to.rows.address, base + at(t.shared_tokens, i) * to.rows.token_stride + c, to.rows.bfloat16, total)

@@ -35,9 +35,9 @@ class Tables(NamedTuple):
     quad_starts: np.ndarray  # by pattern and quad: the keys that any of its lanes attends to
     quad_key: np.ndarray  # the key's number in its pattern
     quad_slot: np.ndarray
-    copy_starts: np.ndarray  # by token: the blocks and slots that hold it
-    copy_block: np.ndarray
-    copy_slot: np.ndarray
+    shared_tokens: np.ndarray  # the tokens that several blocks hold; each block has a *share* of their gradient
+    share_starts: np.ndarray  # by shared token
+    slot_share: np.ndarray  # (blocks x slots) the number of the slot's share, or -1
     bias_index: np.ndarray  # (rows x lanes) into a head's flattened bias
     blocks: int
     slots: int
@@ -86,8 +86,10 @@ def build_tables(sizes: tuple[int, ...], kernel: tuple[int, ...], dilation: tupl
     block_tokens = _combine([a.block_tokens for a in axes], sizes, outer=2).ravel()
     tile_block = _combine([a.block for a in axes], [len(a.block_tokens) for a in axes])
     by_block = np.argsort(tile_block, kind="stable")
-    filled = np.flatnonzero(block_tokens >= 0)
-    copy_block, copy_slot = np.divmod(filled[np.argsort(block_tokens[filled], kind="stable")], math.prod(box))
+    holders = np.bincount(block_tokens[block_tokens >= 0])
+    shared = np.flatnonzero((block_tokens >= 0) & (holders[block_tokens] > 1))
+    slot_share = np.full_like(block_tokens, -1)
+    slot_share[shared[np.argsort(block_tokens[shared], kind="stable")]] = np.arange(len(shared))
 
     key_slot, key_lanes, key_bias, quad_key, quad_slot = [], [], [], [], []
     for choice in product(*(zip(a.key_lanes, a.key_bias) for a in axes)):
@@ -114,9 +116,9 @@ def build_tables(sizes: tuple[int, ...], kernel: tuple[int, ...], dilation: tupl
         "quad_starts": _starts([len(keys) for keys in quad_key]),
         "quad_key": np.concatenate(quad_key),
         "quad_slot": np.concatenate(quad_slot),
-        "copy_starts": _starts(np.bincount(block_tokens[filled])),
-        "copy_block": copy_block,
-        "copy_slot": copy_slot,
+        "shared_tokens": np.flatnonzero(holders > 1),
+        "share_starts": _starts(holders[holders > 1]),
+        "slot_share": slot_share,
         "bias_index": _combine([a.bias_index for a in axes], [2 * w - 1 for w in kernel]),
     }
     return Tables(

@@ -192,6 +192,20 @@ def write(_: Any, address: Any, index: Any, bfloat16: Any, vector: Any) -> Any:
     return types.void(types.intp, types.intp, types.boolean, vector), build
 
 
+@intrinsic
+def prefetch(_: Any, address: Any, index: Any, bfloat16: Any) -> Any:
+    """Start to bring what `read` would read into the cache. Any address is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        offset = builder.mul(args[1], builder.select(args[2], cgutils.intp_t(2), cgutils.intp_t(4)))
+        pointer = builder.inttoptr(builder.add(args[0], offset), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])  # to read; keep it close; data
+
+    return types.void(types.intp, types.intp, types.boolean), build
+
+
 def _in_tensor(builder: Any, address: Any, index: Any, vector_type: ir.VectorType) -> Any:
     pointer = builder.gep(builder.inttoptr(address, vector_type.element.as_pointer()), [index])
     return builder.bitcast(pointer, vector_type.as_pointer())
