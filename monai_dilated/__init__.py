@@ -1,0 +1,12 @@
+"""DilatedUNet for MONAI. Importing the package registers it with MONAI."""
+
+import monai.networks.nets
+
+from monai_dilated.attention import neighborhood_attention
+from monai_dilated.layers.neighborhood import NeighborhoodAttention
+from monai_dilated.nets.dilated_unet import DilatedUNet
+
+__version__ = "0.1.0"
+__all__ = ["DilatedUNet", "NeighborhoodAttention", "neighborhood_attention"]
+
+vars(monai.networks.nets).setdefault("DilatedUNet", DilatedUNet)
