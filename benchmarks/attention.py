@@ -20,7 +20,9 @@ def time_case(batch, sizes, dilation, peers):
     leaves = [x.clone().requires_grad_() for x in (q, k, v, bias)]
 
     def both(backend):
-        torch.autograd.grad(neighborhood_attention(*leaves[:3], KERNEL, dilation, leaves[3], None, backend), leaves, grad)
+        torch.autograd.grad(
+            neighborhood_attention(*leaves[:3], KERNEL, dilation, leaves[3], None, backend), leaves, grad
+        )
 
     jobs = {}
     for backend in ["cpu", "tiled"] if peers else ["cpu"]:

@@ -2,11 +2,23 @@
 
 import monai.networks.nets
 
+from monai_dilated import components, entry
+from monai_dilated.api import segment, train
 from monai_dilated.attention import neighborhood_attention
+from monai_dilated.errors import InputError
 from monai_dilated.layers.neighborhood import NeighborhoodAttention
 from monai_dilated.nets.dilated_unet import DilatedUNet
 
 __version__ = "0.1.0"
-__all__ = ["DilatedUNet", "NeighborhoodAttention", "neighborhood_attention"]
+__all__ = [
+    "DilatedUNet",
+    "InputError",
+    "NeighborhoodAttention",
+    "components",
+    "entry",
+    "neighborhood_attention",
+    "segment",
+    "train",
+]
 
 vars(monai.networks.nets).setdefault("DilatedUNet", DilatedUNet)

@@ -40,7 +40,9 @@ class SegmentationNet(nn.Module):
     def forward(self, image: Tensor) -> Tensor | list[Tensor]:
         if image.ndim != self.spatial_dims + 2 or image.shape[1] != self.in_channels or 0 in image.shape[2:]:
             axes = "height, width" if self.spatial_dims == 2 else "height, width, depth"
-            raise ValueError(f"Expected an input of shape (batch, {self.in_channels}, {axes}), got {tuple(image.shape)}.")
+            raise ValueError(
+                f"Expected an input of shape (batch, {self.in_channels}, {axes}), got {tuple(image.shape)}."
+            )
         if not image.is_floating_point():
             raise ValueError(f"Expected a floating-point input, got {image.dtype}. Convert it with .float().")
         # A MetaTensor would copy its metadata at every operation, so it is put aside and put back once.

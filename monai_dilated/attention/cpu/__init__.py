@@ -63,5 +63,7 @@ torch.library.register_autograd(FORWARD, _differentiate, setup_context=_save_inp
 
 torch.library.define(BACKWARD, f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor)")
 torch.library.impl(BACKWARD, "cpu", _backward)
-torch.library.register_fake(BACKWARD, lambda grad, q, k, v, bias, *_: (q.new_empty(3, *q.shape), bias.new_empty(bias.shape)))
+torch.library.register_fake(
+    BACKWARD, lambda grad, q, k, v, bias, *_: (q.new_empty(3, *q.shape), bias.new_empty(bias.shape))
+)
 torch.library.register_autograd(BACKWARD, _differentiate_again)

@@ -20,7 +20,14 @@ class _Job:
     """One call's inputs as the kernels take them. It keeps alive the memory that their addresses point to."""
 
     def __init__(
-        self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, kernel: Sequence[int], dilation: Sequence[int], scale: float
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        bias: Tensor,
+        kernel: Sequence[int],
+        dilation: Sequence[int],
+        scale: float,
     ) -> None:
         self.shape = q.shape
         self.batch, *sizes, heads, head_dim = q.shape
@@ -64,7 +71,10 @@ def backward(grad: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
     owners = job.batch * problem.heads
     shares = owners * int(tables.share_starts[-1]) * problem.width
     k_shares, v_shares, by_item = _allocate(shares, shares, job.items * len(tables.bias_index))
-    keys, values = KeyGradient(_describe(grad_k), k_shares, problem.scale), KeyGradient(_describe(grad_v), v_shares, 1.0)
+    keys, values = (
+        KeyGradient(_describe(grad_k), k_shares, problem.scale),
+        KeyGradient(_describe(grad_v), v_shares, 1.0),
+    )
     gradients = Gradients(_describe(grad), _describe(grad_q), keys, values, by_item)
     launch(kernels.backward, job.items, lambda: (*job.arguments(), gradients))
     if shares:

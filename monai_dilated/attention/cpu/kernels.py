@@ -319,4 +319,6 @@ def add_shares(counter: ndarray, items: int, p: Problem, t: Tables, g: Gradients
                 total = splat(0)
                 for share in range(at(t.share_starts, i), at(t.share_starts, i + 1)):
                     total = total + load(to.shares, (first_share + share) * p.width + c)
-                write(to.rows.address, base + at(t.shared_tokens, i) * to.rows.token_stride + c, to.rows.bfloat16, total)
+                write(
+                    to.rows.address, base + at(t.shared_tokens, i) * to.rows.token_stride + c, to.rows.bfloat16, total
+                )

@@ -50,7 +50,9 @@ def _splat(builder: Any, scalar: Any) -> Any:
 
 def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     signature = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f32"), [a, b, c])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f32"), [a, b, c]
+    )
 
 
 def _element(context: Any, builder: Any, array_type: Any, array: Any, *offsets: Any) -> Any:

@@ -1,0 +1,73 @@
+"""Training and segmenting from Python. Both functions run a bundle's config, with their options as overrides."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+from nibabel.spatialimages import SpatialImage
+
+from monai_dilated.bundle.config import Config
+from monai_dilated.bundle.model import find_config
+from monai_dilated.errors import InputError, plain_errors
+from monai_dilated.inference.job import run_segmentation, segment_one
+from monai_dilated.training.job import run_training
+
+Place = str | PathLike
+DEFAULT_RECIPE = "dilated_unet_synapse"
+
+
+def train(
+    data: Place, output: Place, bundle: Place = DEFAULT_RECIPE, overlay: Place | None = None, **options: Any
+) -> Path:
+    """Train on the labelled scans in `data`, and write a complete bundle to `output`.
+
+    Args:
+        data: a folder with `imagesTr` and `labelsTr`.
+        output: a new folder.
+        bundle: the recipe: the name of a bundle in the package, or a bundle's folder.
+        overlay: a config to lay over the recipe: a file, or the name of one in the bundle, such as "paper".
+        options: entries of `train.json`, such as `minutes=30`; nested ones as `**{"network_def#depths": "small"}`.
+
+    Returns:
+        The folder of the trained bundle.
+
+    Raises:
+        InputError: a file or an option is wrong.
+    """
+    files = [find_config(Path(bundle), "train.json")]
+    if overlay is not None:
+        files.append(
+            Path(overlay) if Path(overlay).is_file() else find_config(Path(bundle), f"{Path(overlay).stem}.json")
+        )
+    with plain_errors():
+        return run_training(Config.read(files, {"dataset_dir": Path(data), "output_dir": Path(output)} | options))
+
+
+def segment(
+    scans: Place | Sequence[Place] | SpatialImage, model: Place, output: Place | None = None, **options: Any
+) -> nib.Nifti1Image | list[Path]:
+    """Segment scans with a trained bundle.
+
+    Args:
+        scans: a nibabel image; or a file, a folder, a .txt list of paths, or a list of those.
+        model: the output folder of a training run.
+        output: a folder for the masks and tables. Without it, `scans` must be one scan.
+        options: entries of `inference.json`, such as `precision="float32"`.
+
+    Returns:
+        The paths of the masks; or without `output`, the mask as a nibabel image on the scan's grid.
+
+    Raises:
+        InputError: a file or an option is wrong. In a cohort, the other scans are finished first.
+    """
+    config = Config.read([find_config(Path(model), "inference.json")], options)
+    with plain_errors():
+        if output is None and isinstance(scans, (str, PathLike, SpatialImage)):
+            return segment_one(config, scans if isinstance(scans, SpatialImage) else Path(scans).expanduser())
+        paths = [scans] if isinstance(scans, (str, PathLike)) else scans
+        if output is None or not isinstance(paths, Sequence) or not all(isinstance(p, (str, PathLike)) for p in paths):
+            raise InputError("Give one path or nibabel image and no output folder, or paths and an output folder.")
+        config.update({"dataset_dir": [Path(path) for path in paths], "output_dir": Path(output)})
+        return run_segmentation(config)

@@ -1,0 +1,1 @@
+"""The plan, and finding, reading and writing bundles."""

@@ -1,0 +1,49 @@
+"""The options of the bundles, for `--help` and for telling a mistyped one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_SHARED = {
+    "device": "cpu, cuda, cuda:1, ...; by default a GPU if there is one",
+    "precision": "float32, bfloat16, or auto: bfloat16 where the processor has it",
+    "orientation": "for NIfTI headers that leave left and right open: sform, qform, or axis codes such as LPS",
+    "check_values": "refuse scans that are not in Hounsfield units, if the model is for CT",
+    "mirror": "average over mirror images, along the axes that training mirrored",
+}
+
+TRAIN_OPTIONS = {
+    "dataset_dir": "the folder with imagesTr, labelsTr and, optionally, dataset.json",
+    "output_dir": "a new folder for the trained bundle",
+    "epochs": "passes over the training slices; 100 if neither this nor minutes is given",
+    "minutes": "fit the whole run, preparation and validation included, into this time",
+    "pretrained": "true for ImageNet weights from Swin-T, a file of them, or false for none",
+    "batch_size": "patches in a step",
+    "learning_rate": "the highest learning rate",
+    "roi_size": "the patch: two lengths for axial slices, three for 3D",
+    "context_slices": "neighbouring slices on each side that a 2D network sees",
+    "spacing_mm": "the network's voxel size; by default from the data",
+    "whole_slices": "resize each slice to roi_size, whatever its spacing",
+    "clip": "the lowest and highest voxel value; by default from the data for CT, and none otherwise",
+    "keep_labels": "the label ids to learn; the others become background",
+    "flip_axes": "axes to mirror at random: 0 left-right, 1 front-back, 2 head-foot",
+    "swap_sides": "swap left and right labels when mirroring along axis 0",
+    "val_fraction": "the share of cases kept for validation",
+    "validations": "how often in a run the model is validated and saved",
+    "seed": "decides the split, the first weights and the patches",
+} | _SHARED
+
+SEGMENT_OPTIONS = {
+    "dataset_dir": "a scan, a folder (searched in depth), a .txt file with a path on each line, or a list of these",
+    "output_dir": "the folder for the masks",
+    "preview": "also save a picture of each case",
+    "probabilities": "also save each label's probabilities",
+    "largest_component": "keep only the largest piece of each label",
+    "ensemble": "a list of further bundles, trained on the same data, to average with this one",
+} | _SHARED
+
+
+def describe_options(options: Mapping[str, str], values: Mapping[str, Any]) -> str:
+    lines = ["Options, with their present values. Any other entry of the config can be overridden too."]
+    for key, meaning in options.items():
+        lines += [f"  --{key} {values.get(key)}", f"      {meaning}"]
+    return "\n".join(lines)

@@ -1,0 +1,56 @@
+"""The plan: what training derives from the data once, and inference must repeat."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from monai_dilated.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Intensity:
+    """How voxel values are scaled for the network. With no `clip`, each scan is standardised by itself."""
+
+    clip: tuple[float, float] | None = None
+    mean: float = 0.0
+    std: float = 1.0
+    hounsfield: bool = False  # whether scans must be in Hounsfield units
+
+
+@dataclass(frozen=True)
+class Label:
+    id: int
+    name: str
+    volume_ml: tuple[float, float] | None = None  # smallest and largest among the training cases that have it
+
+
+@dataclass(frozen=True)
+class Plan:
+    channels: int
+    spacing_mm: tuple[float, ...]  # along the axes nearest to right, anterior and superior
+    intensity: Intensity
+    labels: tuple[Label, ...]  # one for each output of the network, background first
+    pictures: bool = False  # whether the cases are pictures, or volumes
+
+    @property
+    def label_ids(self) -> list[int]:
+        return [label.id for label in self.labels]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION} | asdict(self)
+
+    @classmethod
+    def from_json(cls, content: Any, path: Path) -> "Plan":
+        def tuples(entries: dict[str, Any]) -> dict[str, Any]:
+            return {key: tuple(value) if isinstance(value, list) else value for key, value in entries.items()}
+
+        try:
+            fields = tuples(content)
+            if fields.pop("format_version") > FORMAT_VERSION:
+                raise InputError(f"{path}: was written by a newer monai_dilated. Upgrade the package.")
+            fields["labels"] = tuple(Label(**tuples(label)) for label in fields["labels"])
+            return cls(**fields | {"intensity": Intensity(**tuples(fields["intensity"]))})
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path}: is not a plan that training wrote. Copy the bundle again.") from error

@@ -1,0 +1,85 @@
+"""The `monai-dilated` command. It only turns arguments into overrides of a bundle's config."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fire.parser import DefaultParseValue
+
+from monai_dilated import __version__
+from monai_dilated.api import DEFAULT_RECIPE, segment, train
+from monai_dilated.bundle.options import SEGMENT_OPTIONS, TRAIN_OPTIONS
+from monai_dilated.demo import run_demo
+from monai_dilated.errors import InputError, exit_on_bad_input
+from monai_dilated.runtime import SEGMENTING_BLOCK, TRAINING_BLOCK, keep_freed_memory
+
+_SWITCHES = ("preview", "probabilities", "largest_component", "mirror")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with exit_on_bad_input():
+        words, options = _split_options(sys.argv[1:] if argv is None else argv)
+        arguments = _parser().parse_args(words)
+        keep_freed_memory(SEGMENTING_BLOCK if arguments.command == "segment" else TRAINING_BLOCK)
+        try:
+            if arguments.command == "train":
+                train(arguments.data, arguments.output, arguments.bundle, arguments.overlay, **options)
+            elif arguments.command == "segment":
+                segment(arguments.scans, arguments.model, arguments.output, **options)
+            elif options:
+                raise InputError(f"--{next(iter(options))} is not an option of the demo. Try --help.")
+            else:
+                run_demo(arguments.output or Path(tempfile.mkdtemp(prefix="monai-dilated-demo-")))
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="monai-dilated", description="Train and run segmentation networks.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, options: Mapping[str, str], output: str) -> argparse.ArgumentParser:
+        lines = [f"  --{key:18} {meaning}" for key, meaning in options.items() if not key.endswith("_dir")]
+        epilog = "\n".join(["entries of the bundle's config (any other can be set too):", *lines]) if lines else None
+        formatter = argparse.RawDescriptionHelpFormatter
+        added = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=formatter)
+        added.add_argument("-o", "--output", type=Path, required=bool(options), help=output)
+        return added
+
+    command("demo", "Train on phantoms and segment an unseen one.", {}, "a new folder; by default a temporary one")
+    training = command("train", "Train a model on labelled scans.", TRAIN_OPTIONS, TRAIN_OPTIONS["output_dir"])
+    training.add_argument("data", type=Path, help=TRAIN_OPTIONS["dataset_dir"])
+    training.add_argument("--bundle", default=DEFAULT_RECIPE, help="the recipe: a name or a folder (%(default)s)")
+    training.add_argument("--overlay", help="a config to lay over the recipe: a file, or a name such as paper")
+    segmenting = command(
+        "segment", "Segment scans with a trained model.", SEGMENT_OPTIONS, SEGMENT_OPTIONS["output_dir"]
+    )
+    segmenting.add_argument(
+        "scans", type=Path, nargs="+", help="scans, folders, or .txt files with a path on each line"
+    )
+    segmenting.add_argument("--model", required=True, help="the output folder of a training run")
+    return parser
+
+
+def _split_options(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """Take the config's entries out of the arguments. Their values are read as `python -m monai.bundle` reads them."""
+    own = ("--output", "--bundle", "--overlay", "--model", "--help", "--version")
+    words, options, rest = [], {}, list(argv)
+    while rest:
+        word = rest.pop(0)
+        option, equals, value = word.partition("=")
+        if not option.startswith("--") or option in own or word == "--":
+            words.append(word)
+            continue
+        key = option[2:].replace("-", "_")
+        if not equals:
+            has_value = rest and not (rest[0].startswith("--") or rest[0] == "-o")
+            has_value = has_value and (key not in _SWITCHES or rest[0].lower() in ("true", "false", "0", "1"))
+            value = rest.pop(0) if has_value else "true"
+        is_path = key in ("pretrained", "ensemble") and Path(value).exists()
+        options[key] = Path(value) if is_path else DefaultParseValue(value)
+    return words, options

@@ -1,0 +1,1 @@
+"""Finding and pairing cases, and deriving the plan from them."""

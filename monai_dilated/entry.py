@@ -1,0 +1,21 @@
+"""What the `run` entries of the bundles' configs call."""
+
+from pathlib import Path
+
+from monai_dilated.bundle.options import SEGMENT_OPTIONS, TRAIN_OPTIONS
+from monai_dilated.bundle.workflow import on_command_line, run_job
+from monai_dilated.inference.job import run_segmentation
+from monai_dilated.runtime import SEGMENTING_BLOCK, TRAINING_BLOCK, keep_freed_memory
+from monai_dilated.training.job import run_training
+
+
+def train_from_config() -> Path:
+    if on_command_line():
+        keep_freed_memory(TRAINING_BLOCK)
+    return run_job(run_training, TRAIN_OPTIONS)
+
+
+def segment_from_config() -> list[Path]:
+    if on_command_line():
+        keep_freed_memory(SEGMENTING_BLOCK)
+    return run_job(run_segmentation, SEGMENT_OPTIONS)

@@ -1,0 +1,1 @@
+"""The inferer and the cohort run."""

@@ -1,0 +1,140 @@
+"""The inferer: from an image on the network's grid to an integer mask on the scan's."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from torch import Tensor
+
+from monai_dilated.errors import InputError
+from monai_dilated.inference.windows import blend_windows, content_box, slab_logits, slice_logits, stretched
+from monai_dilated.runtime import autocast, check_precision
+from monai_dilated.transforms.grid import Grid
+from monai_dilated.transforms.resample import PlaneArgmax, resample_depth
+
+
+class StreamingInferer(Inferer):
+    """Streams a volume through a 2D or 3D network, and returns label ids `(1, 1, *shape of the scan)`.
+
+    The mask is the argmax of the logits after linear resampling to the scan's grid. The input is a batch of one
+    from `ToNetworkGridd`.
+
+    Args:
+        roi_size: the network's patch: two lengths for axial slices, or three. A larger image gets a sliding window.
+        label_ids: the id of each of the network's outputs.
+        context_slices: the neighbours on each side that a 2D network takes as further channels.
+        overlap: the least share of a window that the next one covers too.
+        stretch: the share by which a window may grow along x or y, if it then covers the whole axis.
+        batch_size: the slices that a 2D network takes at once.
+        precision: "float32", "bfloat16", or "auto" for bfloat16 where the processor has it.
+        mirror: also predict the mirror images along `flip_axes`, and average.
+        flip_axes, mirrored_classes: the mirroring that the network was trained with; see `PatchAugmentation`.
+    """
+
+    def __init__(
+        self,
+        roi_size: Sequence[int],
+        label_ids: Sequence[int],
+        context_slices: int = 0,
+        overlap: float = 0.25,
+        stretch: float = 0.0,
+        batch_size: int = 4,
+        precision: str = "auto",
+        mirror: bool = False,
+        flip_axes: Sequence[int] = (),
+        mirrored_classes: Sequence[int] | None = None,
+    ) -> None:
+        if not isinstance(overlap, (int, float)) or not 0 <= overlap < 1:
+            raise InputError(f"overlap must be at least 0 and below 1, got {overlap!r}.")
+        if mirror and not flip_axes:
+            raise InputError(
+                "This model was trained without flip_axes, so mirroring would spoil its masks. Leave mirror off."
+            )
+        self.roi_size, self.context_slices, self.overlap = tuple(roi_size), context_slices, overlap
+        self.stretch = stretch
+        self.label_ids = np.array(label_ids, np.min_scalar_type(max(label_ids)))
+        self.batch_size, self.precision, self.mirrored_classes = (
+            batch_size,
+            check_precision(precision),
+            mirrored_classes,
+        )
+        self.flips = [axes for n in range(len(flip_axes) + 1 if mirror else 1) for axes in combinations(flip_axes, n)]
+
+    @torch.no_grad()
+    def __call__(
+        self, inputs: Tensor, network: Callable, *args: Any, on_plane: Callable[[int, Tensor], None] | None = None
+    ) -> MetaTensor:
+        """`on_plane` is given the number and the logits `(y, x, classes)` of each axial plane of the scan."""
+        grid = self._grid(inputs)
+        assert isinstance(inputs, MetaTensor)
+        volume = inputs.as_tensor()[0]
+        mask = np.empty(grid.scan_shape, self.label_ids.dtype, order="F")
+        planes = grid.upright(mask).T
+        argmax = PlaneArgmax(grid.shape[1::-1], planes.shape[1:], volume.device)
+        for z, logits in enumerate(resample_depth(self._logits(volume, network), grid.shape[2], len(planes))):
+            planes[z] = self.label_ids.take(argmax(logits).cpu().numpy())
+            if on_plane is not None:
+                on_plane(z, logits)
+        # torch can do little with uint16.
+        result = MetaTensor(torch.from_numpy(mask if mask.dtype == np.uint8 else mask.astype(np.int32))[None, None])
+        result.copy_meta_from(inputs)
+        affine = torch.tensor(grid.scan_affine)
+        result.meta["affine"] = affine[None] if inputs.is_batch else affine
+        return result
+
+    def _grid(self, inputs: Tensor) -> Grid:
+        if (
+            not isinstance(inputs, MetaTensor)
+            or "grid_shape" not in inputs.meta
+            or inputs.ndim != 5
+            or len(inputs) != 1
+        ):
+            raise InputError(
+                "StreamingInferer takes one scan (1, channels, x, y, z), as the bundle's preprocessing leaves it."
+            )
+        grid = Grid.from_meta(inputs.meta)
+        if inputs.shape[2:] != grid.shape or not np.allclose(inputs.affine.cpu().reshape(4, 4), grid.affine, atol=1e-3):
+            raise InputError(
+                "The scan was moved or resized after ToNetworkGridd. Take that transform out of preprocessing."
+            )
+        return grid
+
+    def _logits(self, volume: Tensor, network: Callable) -> Iterator[Tensor]:
+        fill = float(volume.amin())
+        predict, box = partial(self._predict, network), content_box(volume, fill, self.roi_size)
+        plane = [stretched(n, side.stop - side.start, self.stretch) for n, side in zip(self.roi_size, box)]
+        roi_size = (*plane, *self.roi_size[2:])
+        blend = partial(blend_windows, predict=predict, roi_size=roi_size, overlap=self.overlap, fill=fill, box=box)
+        if len(self.roi_size) == 2:
+            return slice_logits(volume, blend, self.context_slices, self.batch_size)
+        return slab_logits(volume, blend, self.roi_size[2], self.overlap, fill)
+
+    def _predict(self, network: Callable, patches: Tensor) -> Tensor:
+        views = []
+        patches = patches.movedim(1, -1).contiguous().movedim(-1, 1)  # channels last: the fast layout on CPU and GPU
+        for axes in self.flips:
+            dims = [2 + axis for axis in axes]
+            with autocast(patches.device, self.precision):
+                logits = network(patches.flip(dims) if dims else patches)
+            if logits.shape[1] != len(self.label_ids):
+                raise InputError(
+                    f"The network has {logits.shape[1]} outputs, but label_ids lists {len(self.label_ids)}."
+                )
+            if 0 in axes and self.mirrored_classes is not None:
+                logits = logits[:, list(self.mirrored_classes)]
+            views.append(logits.flip(dims).float() if dims else logits)
+        logits = views[0] if len(views) == 1 else torch.stack(views).mean(0)
+        if not logits.sum().isfinite():
+            raise InputError("The network's output is not a number: its weights are broken. Train or fetch it again.")
+        return logits
+
+
+def plane_probabilities(logits: Tensor, size: Sequence[int]) -> Tensor:
+    """Logits `(y, x, classes)` -> probabilities `(classes, *size)` whose argmax is the mask."""
+    return F.interpolate(logits.movedim(-1, 0)[None], tuple(size), mode="bilinear")[0].softmax(0)

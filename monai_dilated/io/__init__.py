@@ -1,0 +1,1 @@
+"""Scans in, masks out: the only code that knows file formats."""

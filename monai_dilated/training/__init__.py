@@ -1,0 +1,1 @@
+"""The parts of the Ignite trainer, and the training run."""

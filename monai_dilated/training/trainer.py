@@ -1,0 +1,93 @@
+"""The Ignite trainer."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Events
+from monai.engines import IterationEvents, SupervisedTrainer
+from monai.inferers import Inferer
+from monai.losses import DeepSupervisionLoss
+from torch import Tensor, nn
+
+from monai_dilated.errors import InputError
+from monai_dilated.runtime import autocast, check_precision
+from monai_dilated.training.loss import BalancedDiceCELoss
+from monai_dilated.training.sampler import PatchSampler
+from monai_dilated.training.schedule import Budget
+
+
+class PatchTrainer(SupervisedTrainer):
+    """MONAI's trainer with a step of its own: MONAI's has mixed precision on CUDA alone.
+
+    Args:
+        max_epochs: None for as many as the time allows.
+        patches: the batches.
+        augmentation: from crops of images and labels to patches.
+        schedule: from the progress of the run, 0 to 1, to a factor on the learning rate.
+        max_grad_norm: gradients are scaled down to this norm.
+        seed: step `i` draws its random numbers from `seed` and `i` alone.
+    """
+
+    def __init__(
+        self,
+        device: str | torch.device,
+        max_epochs: int | None,
+        patches: PatchSampler,
+        augmentation: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+        network: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        loss_function: Callable,
+        schedule: Callable[[float], float],
+        inferer: Inferer | None = None,
+        precision: str = "auto",
+        max_grad_norm: float = 1.0,
+        seed: int = 0,
+        train_handlers: Sequence | None = None,
+    ) -> None:
+        length = patches.epoch_length
+        super().__init__(
+            device, max_epochs or sys.maxsize // length, patches, network, optimizer, loss_function, length,
+            inferer=inferer, train_handlers=train_handlers, decollate=False,
+        )  # fmt: skip
+        self.augmentation, self.schedule, self.precision = augmentation, schedule, check_precision(precision)
+        self.max_grad_norm, self.seed = max_grad_norm, seed
+        self.budget = Budget(max_epochs and max_epochs * length, None, 0.0)
+        self.base_rates = [group["lr"] for group in optimizer.param_groups]
+        self.add_event_handler(Events.STARTED, lambda: self.budget.resume())
+
+    def _iteration(self, engine: Any, batchdata: dict[str, Tensor]) -> dict:
+        device, step = self.state.device, self.state.iteration
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, step]).generate_state(1)[0]))
+        for group, rate in zip(self.optimizer.param_groups, self.base_rates):
+            group["lr"] = rate * self.schedule(self.budget.progress)
+        if isinstance(self.loss_function, BalancedDiceCELoss):
+            self.loss_function.progress = self.budget.progress
+
+        image, label = self.augmentation(batchdata["image"].to(device), batchdata["label"].to(device))
+        self.network.train()
+        self.optimizer.zero_grad()
+        with autocast(device, self.precision):
+            logits = self.inferer(image, self.network)
+        loss = self._loss(logits, label)
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.max_grad_norm, foreach=True)
+        if not (loss + norm).isfinite():
+            raise InputError(
+                f"The loss stopped being a number at step {step}. Train again with a lower --learning_rate."
+            )
+        self.optimizer.step()
+
+        self.state.output = {"image": image, "label": label, "loss": loss.item()}
+        self.fire_event(IterationEvents.MODEL_COMPLETED)
+        self.budget.advance(step)
+        if self.budget.progress >= 1:
+            self.terminate()
+        return self.state.output
+
+    def _loss(self, logits: Tensor | list[Tensor], label: Tensor) -> Tensor:
+        if isinstance(logits, Tensor):
+            return self.loss_function(logits.float(), label).mean()
+        return DeepSupervisionLoss(self.loss_function)([level.float() for level in logits], label.float())  # type: ignore[arg-type]

@@ -1,0 +1,63 @@
+"""The network's grid: the scan's own axes, permuted, flipped and scaled. Both cover exactly the same box."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Grid:
+    scan_shape: tuple[int, ...]
+    scan_affine: np.ndarray
+    shape: tuple[int, ...]  # along the axes nearest to right, anterior and superior
+
+    @classmethod
+    def fit(
+        cls,
+        scan_shape: Sequence[int],
+        affine: np.ndarray,
+        spacing_mm: Sequence[float],
+        spatial_dims: int,
+        slice_size: Sequence[int] | None = None,
+    ) -> "Grid":
+        """The grid nearest to `spacing_mm`; or with `slice_size`, the scan's own slices resized whole."""
+        order = np.argsort(nib.io_orientation(affine)[:, 0])
+        counts, spacing = np.array(scan_shape)[order], nib.affines.voxel_sizes(affine)[order]
+        # Rounding to six places keeps the noise in a header from deciding a tie.
+        shape = np.maximum(np.round(np.round(counts * spacing / spacing_mm, 6)), 1)
+        if slice_size is not None:
+            shape = np.array([*slice_size, counts[2]])
+        elif spatial_dims == 2:  # slices made up by interpolation would cost time and tell a 2D network nothing
+            shape[2] = min(shape[2], counts[2])
+        return cls(tuple(scan_shape), affine, tuple(int(n) for n in shape))
+
+    @classmethod
+    def from_meta(cls, meta: Mapping[str, Any]) -> "Grid":
+        """From the metadata of an image, or of a batch of one."""
+        scan_shape, shape = (tuple(np.asarray(meta[key]).ravel().tolist()) for key in ("spatial_shape", "grid_shape"))
+        return cls(scan_shape, np.asarray(meta["scan_affine"]).reshape(4, 4), shape)
+
+    def to_meta(self) -> dict[str, np.ndarray]:
+        """Arrays only: anything else in a MetaTensor's metadata breaks collation."""
+        return {
+            "spatial_shape": np.array(self.scan_shape),
+            "scan_affine": self.scan_affine,
+            "grid_shape": np.array(self.shape),
+        }
+
+    def upright(self, voxels: np.ndarray) -> np.ndarray:
+        """A view of the scan's `(..., x, y, z)` with the network's axes. Writing to it writes on the scan's grid."""
+        turn, lead = nib.io_orientation(self.scan_affine), voxels.ndim - 3
+        flipped = np.flip(voxels, tuple(lead + np.flatnonzero(turn[:, 1] < 0)))
+        return flipped.transpose(*range(lead), *(lead + np.argsort(turn[:, 0])))
+
+    @property
+    def affine(self) -> np.ndarray:
+        """From the network's voxels to world space."""
+        turn = nib.io_orientation(self.scan_affine)
+        step = np.array(self.scan_shape)[np.argsort(turn[:, 0])] / self.shape
+        scaling = nib.affines.from_matvec(np.diag(step), (step - 1) / 2)
+        return self.scan_affine @ nib.orientations.inv_ornt_aff(turn, self.scan_shape) @ scaling
