@@ -6,9 +6,9 @@ import warnings
 from functools import partial
 
 import torch
-from timing import matmul_gflops, median_seconds
+from timing import matmul_gflops, median_seconds, shares
 
-from monai_dilated.attention import neighborhood_attention
+from monai_dilated import neighborhood_attention
 
 HEADS, HEAD_DIM, KERNEL = 3, 32, 7
 CASES = [(4, (56, 56), 1), (4, (56, 56), 8), (1, (24, 24, 24), 1)]
@@ -40,12 +40,11 @@ def main():
     parser.add_argument("--no-peers", action="store_true", help="time the cpu backend alone")
     peers = not parser.parse_args().no_peers
     warnings.simplefilter("ignore")
-    rate = matmul_gflops()
-    print(f"float32 matrix product: {rate:.0f} GFLOP/s on {torch.get_num_threads()} threads")
+    rates = matmul_gflops()
     for batch, sizes, dilation in CASES:
         seconds = time_case(batch, sizes, dilation, peers)
         gflops = 4 * batch * math.prod(sizes) * HEADS * HEAD_DIM * KERNEL ** len(sizes) / seconds["cpu"] / 1e9
-        print(f"batch {batch}, {sizes}, dilation {dilation}: forward at {gflops / rate:.0%} of that rate;", end=" ")
+        print(f"batch {batch}, {sizes}, dilation {dilation}: forward at {shares(gflops, rates)};", end=" ")
         print(f"with backward {seconds['cpu both'] / seconds['cpu']:.1f}x the forward")
         print("   ", ", ".join(f"{name} {value * 1e3:.2f} ms" for name, value in seconds.items()))
 

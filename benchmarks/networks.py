@@ -28,6 +28,15 @@ SUITES = {
             "DynUNet": partial(dynunet, 2, (32, 64, 128, 256, 512, 512)),
         },
     ),
+    "3d": (
+        (1, 1, 96, 96, 96),
+        {
+            "DilatedUNet": partial(DilatedUNet, 3, 1, CLASSES),
+            "with path": partial(DilatedUNet, 3, 1, CLASSES, conv_features=16),
+            "DynUNet": partial(dynunet, 3, (32, 64, 128, 256, 320)),
+            "SwinUNETR": partial(SwinUNETR, 1, CLASSES, feature_size=48),
+        },
+    ),
 }
 
 
@@ -60,12 +69,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=SUITES)
     parser.add_argument("--batch", type=int)
+    parser.add_argument("--skip", nargs="+", default=[], help="networks or tasks to leave out")
+    parser.add_argument("--tuned-peers", action="store_true", help="give MONAI's networks channels-last weights")
     options = parser.parse_args()
     shape, makers = SUITES[options.suite]
     image = torch.randn(options.batch or shape[0], *shape[1:])
-    networks = {name: make() for name, make in makers.items()}
+    networks = {name: make() for name, make in makers.items() if name not in options.skip}
+    for network in networks.values():
+        if options.tuned_peers and not isinstance(network, DilatedUNet):
+            network.to(memory_format=torch.channels_last if image.ndim == 4 else torch.channels_last_3d)
     print(f"input {tuple(image.shape)}, {torch.get_num_threads()} threads; ms per item (times the first network's)")
-    for task in (inference, training):
+    for task in (task for task in (inference, training) if task.__name__ not in options.skip):
         for precision in ("float32", "bfloat16"):
             jobs = {name: task(network, image, precision == "bfloat16") for name, network in networks.items()}
             seconds = median_seconds(jobs, rounds=3)

@@ -1,4 +1,4 @@
-"""DilatedUNet for MONAI. Importing the package registers it with MONAI."""
+"""DilatedUNet and STCUNet for MONAI. Importing the package registers them with MONAI."""
 
 import monai.networks.nets
 
@@ -8,12 +8,14 @@ from monai_dilated.attention import neighborhood_attention
 from monai_dilated.errors import InputError
 from monai_dilated.layers.neighborhood import NeighborhoodAttention
 from monai_dilated.nets.dilated_unet import DilatedUNet
+from monai_dilated.nets.stc_unet import STCUNet
 
 __version__ = "0.1.0"
 __all__ = [
     "DilatedUNet",
     "InputError",
     "NeighborhoodAttention",
+    "STCUNet",
     "components",
     "entry",
     "neighborhood_attention",
@@ -21,4 +23,5 @@ __all__ = [
     "train",
 ]
 
-vars(monai.networks.nets).setdefault("DilatedUNet", DilatedUNet)
+for _network in (DilatedUNet, STCUNet):
+    vars(monai.networks.nets).setdefault(_network.__name__, _network)

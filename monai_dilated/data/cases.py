@@ -56,7 +56,7 @@ def find_cases(folder: Path) -> list[Case]:
 
 
 def _by_name(folder: Path, join_channels: bool) -> dict[str, Source]:
-    return {source.name: source for source in find_sources([folder], join_channels=join_channels)}
+    return {source.name: source for source in find_sources([folder], join_channels=join_channels, with_masks=True)}
 
 
 def read_description(folder: Path) -> Description:

@@ -17,8 +17,9 @@ from tqdm import tqdm
 
 from monai_dilated.errors import InputError, describe, root_cause
 from monai_dilated.inference.inferer import plane_probabilities
-from monai_dilated.inference.outputs import PROBABILITIES, PROBABILITY_STEPS, OutputFolder
+from monai_dilated.inference.outputs import PROBABILITY_STEPS, OutputFolder
 from monai_dilated.inference.runs import Runs
+from monai_dilated.io.records import PROBABILITIES
 from monai_dilated.io.sources import Source
 from monai_dilated.transforms.grid import Grid
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from monai_dilated.errors import InputError
 from monai_dilated.inference.windows import blend_windows, content_box, slab_logits, slice_logits, stretched
+from monai_dilated.layers.convolution import channels_last
 from monai_dilated.runtime import autocast, check_precision
 from monai_dilated.transforms.grid import Grid
 from monai_dilated.transforms.resample import PlaneArgmax, resample_depth
@@ -117,7 +118,7 @@ class StreamingInferer(Inferer):
 
     def _predict(self, network: Callable, patches: Tensor) -> Tensor:
         views = []
-        patches = patches.movedim(1, -1).contiguous().movedim(-1, 1)  # channels last: the fast layout on CPU and GPU
+        patches = channels_last(patches)
         for axes in self.flips:
             dims = [2 + axis for axis in axes]
             with autocast(patches.device, self.precision):

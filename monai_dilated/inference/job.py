@@ -16,9 +16,10 @@ from monai_dilated.bundle.options import SEGMENT_OPTIONS
 from monai_dilated.errors import InputError
 from monai_dilated.inference.cohort import CohortEvaluator
 from monai_dilated.inference.ensemble import load_network, other_members
-from monai_dilated.inference.outputs import PREVIEW, PROBABILITIES, OutputFolder, digest
+from monai_dilated.inference.outputs import OutputFolder
 from monai_dilated.inference.shards import own_shard
 from monai_dilated.io.nifti import nifti_like, scan_of_image
+from monai_dilated.io.records import PREVIEW, PROBABILITIES, digest
 from monai_dilated.io.search import find_sources, source_of
 from monai_dilated.io.sources import Source
 from monai_dilated.runtime import uses_bfloat16
@@ -31,7 +32,7 @@ def run_segmentation(config: Config) -> list[Path]:
     """Segment `dataset_dir` into `output_dir`, and return the masks' paths. Failures are raised at the end."""
     members = _check(config)
     plan, folder = read_plan(config.root), config.path("output_dir")
-    sources = _suited(find_sources(config.paths("dataset_dir"), skip=folder), plan.pictures)
+    sources = _suited(find_sources(config.paths("dataset_dir")), plan.pictures)
     record = _record(config, members)
     extras = [ending for key, ending in (("preview", PREVIEW), ("probabilities", PROBABILITIES)) if config.flag(key)]
     outputs = OutputFolder(folder, plan, digest(record), extras)

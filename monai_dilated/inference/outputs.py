@@ -1,7 +1,5 @@
 """The output folder of a cohort: masks, what stands beside them, and a record of each for reruns."""
 
-import hashlib
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,21 +13,15 @@ from monai_dilated.inference.preview import preview
 from monai_dilated.inference.volumes import COLUMNS, measure
 from monai_dilated.io.atomic import write_json
 from monai_dilated.io.nifti import nifti_like, write_nifti
-from monai_dilated.io.pictures import mask_picture, write_picture
+from monai_dilated.io.pictures import write_picture
+from monai_dilated.io.records import PREVIEW, PROBABILITIES, RECORDS, digest, read_record, read_records, record_path
 from monai_dilated.io.scan import Scan
 from monai_dilated.io.search import source_of
-from monai_dilated.io.sources import Source, read_scan
-from monai_dilated.io.tables import label_colours, write_csv, write_label_tables
+from monai_dilated.io.sources import Source, read_scan, write_mask
+from monai_dilated.io.tables import write_csv, write_label_tables
 
-RECORDS, PREVIEW, PROBABILITIES = ".records", ".preview.png", ".probabilities.nii.gz"
 PROBABILITY_STEPS = 2**16 - 1
 _TABLES = ("volumes.csv", "run.json", "labels_slicer.ctbl", "labels_itksnap.txt")
-
-
-def digest(content: Any) -> str:
-    return hashlib.sha256(
-        content if isinstance(content, bytes) else json.dumps(content, default=str).encode()
-    ).hexdigest()[:16]
 
 
 class OutputFolder:
@@ -43,7 +35,7 @@ class OutputFolder:
         inputs = {file.resolve() for source in sources for file in source.files}
         targets = [(self.folder / name, self.folder / RECORDS) for name in _TABLES]
         for source in sources:
-            targets += [(path, self._record_path(source.mask_name)) for path in self._paths(source)]
+            targets += [(path, record_path(self.folder, source.mask_name)) for path in self._paths(source)]
         for path, proof in targets:
             if path.resolve() in inputs:
                 raise InputError(f"{path}: is an input, and a mask would replace it. Choose another output folder.")
@@ -53,8 +45,8 @@ class OutputFolder:
 
     def is_done(self, source: Source) -> bool:
         """Whether this model has finished these very files. A mask that someone corrected is never replaced."""
-        record = self._record(self._record_path(source.mask_name))
-        state = self._state(record) if record else "gone"
+        record = read_record(record_path(self.folder, source.mask_name))
+        state = self._state(record)
         has_extras = all((self.folder / (source.name + ending)).exists() for ending in self.extras)
         if state != "gone" and has_extras and (record["model"], record["input"]) == (self.model, self.stamp(source)):
             return True
@@ -75,29 +67,27 @@ class OutputFolder:
         not_finite: int,
         probabilities: np.ndarray | None,
     ) -> None:
-        path, record_path = self._paths(source)[0], self._record_path(source.mask_name)
+        path, recorded = self._paths(source)[0], record_path(self.folder, source.mask_name)
         rows = measure(mask, scan, self.plan.labels, not_finite)
-        write_json(record_path, {})  # claims the files; the case counts as done only with its full record
+        claim = {"case": source.name, "file": source.mask_name}
+        write_json(recorded, claim)  # the case counts as done only with its full record
         for ending in (PREVIEW, PROBABILITIES):  # they would not match the new mask
             (self.folder / (source.name + ending)).unlink(missing_ok=True)
-        if scan.is_picture:
-            write_picture(path, mask_picture(mask, label_colours(self.plan.label_ids)))
-        else:
-            write_nifti(path, nifti_like(scan, mask))
+        write_mask(path, mask, scan, self.plan.label_ids)
         if PREVIEW in self.extras:
             write_picture(self.folder / (source.name + PREVIEW), preview(scan, mask, self.plan))
         if probabilities is not None:
             image = nifti_like(scan, probabilities)
             image.header.set_slope_inter(1 / PROBABILITY_STEPS, 0)
             write_nifti(self.folder / (source.name + PROBABILITIES), image)
-        record = {"case": source.name, "file": source.mask_name, "model": self.model, "input": stamp}
-        write_json(record_path, record | {"mask": digest(path.read_bytes()), "rows": rows})
+        record = claim | {"model": self.model, "input": stamp}
+        write_json(recorded, record | {"mask": digest(path.read_bytes()), "rows": rows})
 
     def write_tables(self, run: dict[str, Any]) -> int:
         """The tables of all masks in the folder, but for `run["failed"]`. Returns how many cases have a flag."""
         rows = []
-        records = [self._record(path) for path in (self.folder / RECORDS).glob("*.json")]
-        for record in sorted((r for r in records if r and r["case"] not in run["failed"]), key=lambda r: r["case"]):
+        records = [record for record in read_records(self.folder) if record["case"] not in run["failed"]]
+        for record in sorted(records, key=lambda record: record["case"]):
             state = self._state(record)
             for row in record["rows"] if state != "gone" else ():
                 flags = [row["flags"], "the mask was edited after it was measured" * (state == "edited")]
@@ -112,17 +102,10 @@ class OutputFolder:
     def _paths(self, source: Source) -> list[Path]:
         return [self.folder / name for name in (source.mask_name, source.name + PREVIEW, source.name + PROBABILITIES)]
 
-    def _record_path(self, mask_name: str) -> Path:
-        return self.folder / RECORDS / f"{digest(mask_name)}.json"
-
-    def _record(self, path: Path) -> dict[str, Any]:
-        try:
-            return json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):  # the case is done again
-            return {}
-
     def _state(self, record: dict[str, Any]) -> str:
         """Whether the mask is "intact", "edited" into another readable one, or "gone"."""
+        if "mask" not in record:
+            return "gone"
         path = self.folder / record["file"]
         try:
             if digest(path.read_bytes()) == record["mask"]:

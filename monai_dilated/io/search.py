@@ -9,23 +9,27 @@ from pathlib import Path, PurePosixPath
 
 from monai_dilated.errors import InputError
 from monai_dilated.io.dicom import group_series, is_dicom
+from monai_dilated.io.records import PREVIEW, PROBABILITIES, read_records
 from monai_dilated.io.sources import Source, split_ending
 
 _MOST_CHANNELS = 8  # more files named _0000, _0001, ... are numbered cases
 _KNOWN = "NIfTI, NRRD, MHA, DICOM or a picture"
 
 
-def find_sources(paths: Sequence[Path], skip: Path | None = None, join_channels: bool = True) -> list[Source]:
-    """The scans in `paths`: files, folders (searched in depth, but for `skip`) and .txt lists of those."""
+def find_sources(paths: Sequence[Path], join_channels: bool = True, with_masks: bool = False) -> list[Source]:
+    """The scans in `paths`: files, folders (searched in depth) and .txt lists of those.
+
+    Masks that we wrote into a folder are passed over, unless `with_masks`.
+    """
     folders: dict[tuple[Path, Path], list[Path]] = defaultdict(list)  # (root, folder) -> files
-    seen = {skip.resolve()} if skip else set()
+    seen: set[Path] = set()
     for path in (Path(os.path.abspath(entry)) for given in paths for entry in _expand(given)):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder. Check the path.")
         if path.is_file() and split_ending(path)[1] is None and not is_dicom(path):
             raise InputError(f"{path}: is not {_KNOWN}. Convert it to NIfTI.")
         root = path if path.is_dir() else path.parent
-        for file in _walk(path, seen) if path.is_dir() else [path]:
+        for file in _walk(path, seen, with_masks) if path.is_dir() else [path]:
             folders[root, file.parent].append(file)
     found = [
         source for (root, folder), files in folders.items() for source in _in_folder(root, folder, files, join_channels)
@@ -60,16 +64,15 @@ def _expand(path: Path) -> list[Path]:
     return listed
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, seen: set[Path], with_masks: bool) -> Iterator[Path]:
     """Links are followed, each folder once. A broken link is kept, so that it fails by name."""
     seen.add(folder.resolve())
+    if not with_masks:
+        seen.update((folder / record["file"]).resolve() for record in read_records(folder))
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name == "__MACOSX":
-            continue
-        if not path.is_dir():
-            yield path
-        elif path.resolve() not in seen:
-            yield from _walk(path, seen)
+        is_litter = path.name.startswith(".") or path.name == "__MACOSX" or path.name.endswith((PREVIEW, PROBABILITIES))
+        if not is_litter and path.resolve() not in seen:
+            yield from _walk(path, seen, with_masks) if path.is_dir() else [path]
 
 
 def _in_folder(root: Path, folder: Path, files: list[Path], join_channels: bool) -> list[Source]:

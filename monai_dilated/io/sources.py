@@ -1,5 +1,6 @@
-"""A scan on disk, and reading it in whichever format it has."""
+"""A scan on disk, reading it in whichever format it has, and writing its mask."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from monai_dilated.io.dicom import read_series
 from monai_dilated.io.itk import read_itk
-from monai_dilated.io.nifti import read_nifti
-from monai_dilated.io.pictures import read_picture, read_picture_label
+from monai_dilated.io.nifti import nifti_like, read_nifti, write_nifti
+from monai_dilated.io.pictures import mask_picture, read_picture, read_picture_label, write_picture
 from monai_dilated.io.scan import Scan, align
+from monai_dilated.io.tables import label_colours
 
 FORMATS = {
     "nifti": (".nii.gz", ".nii"),
@@ -51,3 +53,10 @@ def read_scan(source: Source, orientation: str | None = None, is_label: bool = F
     if not others:
         return first
     return replace(first, voxels=np.concatenate([first.voxels, *(align(other, first, "channel") for other in others)]))
+
+
+def write_mask(path: Path, mask: np.ndarray, scan: Scan, label_ids: Sequence[int]) -> None:
+    if scan.is_picture:
+        write_picture(path, mask_picture(mask, label_colours(label_ids)))
+    else:
+        write_nifti(path, nifti_like(scan, mask))

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from monai_dilated.attention.functional import check_backend, neighborhood_attention
 from monai_dilated.attention.window import PerAxis, per_axis
 from monai_dilated.layers.linear import Linear
+from monai_dilated.layers.transformer import check_heads
 
 
 class NeighborhoodAttention(nn.Module):
@@ -32,8 +33,7 @@ class NeighborhoodAttention(nn.Module):
         super().__init__()
         if spatial_dims not in (1, 2, 3):
             raise ValueError(f"spatial_dims must be 1, 2 or 3, got {spatial_dims!r}.")
-        if num_heads < 1 or dim < 1 or dim % num_heads:
-            raise ValueError(f"The width must be a multiple of num_heads, got width {dim} and {num_heads} heads.")
+        check_heads(dim, num_heads)
         check_backend(backend)
         self.dim, self.num_heads, self.backend = dim, num_heads, backend
         self.kernel_size = per_axis("kernel_size", kernel_size, spatial_dims, odd=True)

@@ -1,10 +1,17 @@
 """The transformer block that both networks put their attention in."""
 
+from numbers import Integral
+
 from monai.networks.layers import DropPath
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from monai_dilated.layers.linear import Linear
+
+
+def check_heads(dim: int, num_heads: int) -> None:
+    if not isinstance(num_heads, Integral) or num_heads < 1 or dim < 1 or dim % num_heads:
+        raise ValueError(f"The width must be a multiple of num_heads, got width {dim} and num_heads {num_heads!r}.")
 
 
 class Mlp(nn.Module):

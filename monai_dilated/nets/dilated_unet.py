@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from os import PathLike
 
 import torch
+from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from monai_dilated.attention.window import PerAxis, per_axis
+from monai_dilated.layers.convolution import InstanceNormConv, channels_last, twice
 from monai_dilated.layers.linear import Linear
 from monai_dilated.layers.neighborhood import NeighborhoodAttention
 from monai_dilated.layers.patches import PatchEmbedder, PatchExpand, PatchHead, PatchMerge
@@ -17,6 +19,8 @@ from monai_dilated.nets.imagenet import load_swin
 SIZES = {"tiny": (2, 2, 2, 2), "small": (2, 2, 4, 2), "large": (2, 2, 8, 2)}
 DECODER_DEPTH = 2
 HEAD_DIM = 32
+KERNEL_SIZE = {2: 7, 3: 5}
+FIRST_DILATION = {2: 8, 3: 4}  # a dilated window then spans the usual patch, 224 x 224 or 96 x 96 x 96
 
 
 class EncoderStage(nn.Module):
@@ -43,6 +47,19 @@ class DecoderStage(nn.Module):
         return self.blocks(x)
 
 
+class FullResolutionPath(nn.Module):
+    """`stem` comes before the patch embedding; the rest, with a skip from the stem, after the last expansion."""
+
+    def __init__(self, spatial_dims: int, in_channels: int, out_channels: int, width: int) -> None:
+        super().__init__()
+        self.stem = twice(InstanceNormConv, spatial_dims, in_channels, width)
+        self.convs = twice(InstanceNormConv, spatial_dims, width, width)
+        self.head = Conv[Conv.CONV, spatial_dims](width, out_channels, 1)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        return self.head(self.convs(skip + x))
+
+
 class DilatedUNet(SegmentationNet):
     """Dilated-UNet in 2D or 3D, for inputs of any size. In 2D, the defaults are the paper's tiny network.
 
@@ -55,9 +72,12 @@ class DilatedUNet(SegmentationNet):
             "large". Every second block is dilated. A level of the decoder has at most two blocks.
         num_heads: the heads of each level; by default one for each 32 channels.
         patch_size: the pixels that make one token; one number, or one per axis.
-        kernel_size: the odd length of the attention window; one number, or one per axis.
-        dilations: for each level one number, or one per axis; by default 8, 4, 2, 1.
+        kernel_size: the odd length of the attention window; one number, or one per axis. 7 in 2D and 5 in 3D.
+        dilations: for each level one number, or one per axis; by default 8, 4, 2, 1 in 2D and 4, 2, 1, 1 in 3D.
         num_skips: how many levels, counted from the finest, have a skip connection; by default all.
+        conv_features: the width of a convolutional path at full resolution around the transformer; 0 for none.
+            16 is advised in 3D, where structures are often thinner than a patch.
+        deep_supervision: in training, return a list: the logits, then those of each decoder level, finest first.
         mlp_ratio: the width of a block's MLP, as a multiple of the block's.
         drop_path_rate: the chance of dropping a residual branch in the deepest block; it rises to that from 0.
         use_checkpoint: recompute each block in the backward pass, to save memory.
@@ -75,9 +95,11 @@ class DilatedUNet(SegmentationNet):
         *,
         num_heads: Sequence[int] | None = None,
         patch_size: PerAxis = 4,
-        kernel_size: PerAxis = 7,
+        kernel_size: PerAxis | None = None,
         dilations: Sequence[PerAxis] | None = None,
         num_skips: int | None = None,
+        conv_features: int = 0,
+        deep_supervision: bool = False,
         mlp_ratio: float = 4.0,
         drop_path_rate: float = 0.0,
         use_checkpoint: bool = False,
@@ -96,12 +118,15 @@ class DilatedUNet(SegmentationNet):
             num_heads = [first << level for level in range(levels)]
         heads = require_counts("num_heads", num_heads, levels)
         patch = per_axis("patch_size", patch_size, spatial_dims)
-        dilations = [max(8 >> level, 1) for level in range(levels)] if dilations is None else dilations
+        kernel = KERNEL_SIZE[spatial_dims] if kernel_size is None else kernel_size
+        if dilations is None:
+            dilations = [max(FIRST_DILATION[spatial_dims] >> level, 1) for level in range(levels)]
         if not isinstance(dilations, Sequence) or len(dilations) != levels:
             raise ValueError(f"dilations must have one entry for each of the {levels} levels, got {dilations!r}.")
         steps = [per_axis("dilations", dilation, spatial_dims) for dilation in dilations]
         skips = levels - 1 if num_skips is None else num_skips
         require_count("num_skips", skips, 0, levels - 1)
+        require_count("conv_features", conv_features, 0)
         if not 0 <= drop_path_rate < 1:
             raise ValueError(f"drop_path_rate must be at least 0 and below 1, got {drop_path_rate!r}.")
         if feature_size * mlp_ratio < 1:
@@ -111,13 +136,16 @@ class DilatedUNet(SegmentationNet):
             dim, sequence = widths[level], nn.Sequential()
             for i in range(depth):
                 attention = NeighborhoodAttention(
-                    spatial_dims, dim, heads[level], kernel_size, steps[level] if i % 2 else 1, backend=backend
+                    spatial_dims, dim, heads[level], kernel, steps[level] if i % 2 else 1, backend=backend
                 )
                 drop_path = drop_path_rate * (sum(depths[:level]) + i) / max(sum(depths) - 1, 1)
                 sequence.append(TokenBlock(dim, attention, int(dim * mlp_ratio), drop_path, use_checkpoint))
             return sequence
 
-        self.embed = PatchEmbedder(in_channels, feature_size, patch)
+        self.path = (
+            FullResolutionPath(spatial_dims, in_channels, out_channels, conv_features) if conv_features else None
+        )
+        self.embed = PatchEmbedder(conv_features or in_channels, feature_size, patch)
         self.encoder = nn.ModuleList(EncoderStage(spatial_dims, widths[i], blocks(i, depths[i])) for i in stages)
         self.bottleneck = blocks(levels - 1, depths[-1])
         self.norm = nn.LayerNorm(widths[-1])
@@ -125,19 +153,26 @@ class DilatedUNet(SegmentationNet):
             DecoderStage(spatial_dims, widths[i], blocks(i, min(depths[i], DECODER_DEPTH)), use_skip=i < skips)
             for i in reversed(stages)
         )
-        self.head = PatchHead(feature_size, out_channels, patch)
+        self.head = PatchHead(feature_size, conv_features or out_channels, patch)
+        self.coarse_heads = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(widths[i]), Linear(widths[i], out_channels)) for i in stages if deep_supervision
+        )
         if pretrained:
             self.load_imagenet(pretrained)
 
     def predict(self, image: Tensor) -> list[Tensor]:
-        x, skips = self.embed(image), []
+        pixels = image if self.path is None else self.path.stem(channels_last(image))
+        x, skips, decoded = self.embed(pixels), [], []
         for stage in self.encoder:
             skip, x = stage(x)
             skips.append(skip)
         x = self.norm(self.bottleneck(x))
         for stage in self.decoder:
             x = stage(x, skips.pop())
-        return [self.head(x, size=image.shape[2:])]
+            decoded.append(x)
+        out = self.head(x, size=image.shape[2:])
+        coarse = [head(x).movedim(-1, 1) for head, x in zip(self.coarse_heads, decoded[::-1]) if self.training]
+        return [out if self.path is None else self.path(out, pixels), *coarse]
 
     def load_imagenet(self, source: bool | str | PathLike = True) -> None:
         """Fill the embedding, the merges and all blocks from a Swin transformer that was trained on ImageNet.

@@ -1,0 +1,31 @@
+import pytest
+
+from monai_dilated import segment, train
+from monai_dilated.data.phantoms import phantom, write_phantoms
+from monai_dilated.demo import SMALL_RECIPE
+from tests.helpers import voxels
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("phantoms")
+    write_phantoms(folder, train=5)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(dataset, tmp_path_factory):
+    """A small DilatedUNet that has learned the phantoms."""
+    return train(dataset, tmp_path_factory.mktemp("runs") / "model", epochs=30, device="cpu", **SMALL_RECIPE)
+
+
+@pytest.fixture
+def scan():
+    """An unseen phantom."""
+    return phantom(100)[0]
+
+
+@pytest.fixture(scope="session")
+def mask(model):
+    """What `model` makes of `scan`."""
+    return voxels(segment(phantom(100)[0], model))

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from monai.losses import DiceLoss
+
+from monai_dilated.bundle.plan import Label
+from monai_dilated.components import BalancedDiceCELoss, PatchAugmentation, WarmupPolynomial
+from monai_dilated.data.survey import mirrored_classes
+from monai_dilated.evaluation.overlap import dice_by_label
+from monai_dilated.training import schedule
+from tests.helpers import refused
+
+
+@pytest.mark.parametrize(("progress", "weights"), [(0, [1, 10, 100, 1]), (1, [1, 1, 1, 1])])
+def test_the_loss_is_monais_dice_plus_weighted_cross_entropy(progress, weights):
+    torch.manual_seed(0)
+    logits, target = torch.randn(2, 4, 5, 6, 3), torch.randint(3, (2, 1, 5, 6, 3))
+    loss = BalancedDiceCELoss([10000, 100, 1, 0])
+    loss.progress = progress
+    dice = DiceLoss(include_background=False, to_onehot_y=True, softmax=True, batch=True)(logits, target)
+    torch.testing.assert_close(
+        loss(logits, target), dice + F.cross_entropy(logits, target[:, 0], torch.tensor(weights).float())
+    )
+
+
+def test_a_time_budget_holds_the_whole_schedule_despite_pauses(monkeypatch):
+    now, rates = [100.0], []
+    monkeypatch.setattr(schedule.time, "monotonic", lambda: now[0])
+    budget = schedule.Budget(None, minutes=2, started=90.0)
+    budget.reserve_s = 10
+    while budget.progress < 1:
+        rates.append(WarmupPolynomial()(budget.progress))
+        now[0] += 0.5
+        budget.advance(len(rates))
+        if len(rates) == 50:
+            now[0] += 20
+            budget.resume()
+    assert 199 <= now[0] <= 200 and rates[0] < 0.02 and max(rates) > 0.9 and rates[-1] < 0.03
+
+
+@pytest.mark.parametrize("roi_size", [(24, 32), (16, 24, 12)])
+def test_augmentation_moves_image_and_label_together(roi_size):
+    torch.manual_seed(0)
+    label = F.interpolate(torch.randint(2, (16, 1, *[3] * len(roi_size))).float(), [n + 8 for n in roi_size])
+    options = {"appearance_probability": 0, "flip_axes": [0, 1], "quarter_turns": True}
+    image, moved = PatchAugmentation(roi_size, **options)(label.half(), label.byte())
+    assert image.shape == moved.shape == (16, 1, *roi_size) and (image.round() != moved).float().mean() < 0.01
+    restyled, _ = PatchAugmentation(roi_size, warp_probability=0, appearance_probability=1)(label, label)
+    middle = label[(..., *[slice(4, -4)] * len(roi_size))]
+    assert 0.7 < np.corrcoef(restyled.flatten(), middle.flatten())[0, 1] < 0.999
+
+
+def test_a_left_right_flip_keeps_each_label_on_its_side():
+    torch.manual_seed(0)
+    label = torch.tensor([1, 1, 3, 0, 2, 2]).view(1, 1, 6, 1).expand(20, 1, 6, 6)
+    augment = PatchAugmentation((6, 6), 0, 1, 0, 0, flip_axes=[0], mirrored_classes=[0, 2, 1, 3])
+    assert {tuple(row) for row in augment(label, label)[1][:, 0, :, 0].tolist()} == {
+        (1, 1, 3, 0, 2, 2),
+        (1, 1, 0, 3, 2, 2),
+    }
+
+
+def test_sides_are_paired_by_name_or_refused():
+    names = ["background", "Left kidney", "liver", "right_kidney", "lung_R", "lung_L", "AdrenalLeft", "AdrenalRight"]
+    labels = [Label(i, name) for i, name in enumerate(names)]
+    assert mirrored_classes(labels) == [0, 3, 2, 1, 5, 4, 7, 6]
+    for unknown in (labels[:3], [labels[0], Label(1, "label 1")]):
+        with refused("take 0 out of flip_axes"):
+            mirrored_classes(unknown)
+
+
+def test_dice_counts_a_false_and_a_missed_organ_as_zero():
+    found = dice_by_label(np.array([1, 1, 2, 0, 0]), np.array([1, 0, 0, 3, 9]), [1, 2, 3, 4])
+    np.testing.assert_allclose(found, [2 / 3, 0, 0, np.nan])
