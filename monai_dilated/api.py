@@ -1,4 +1,4 @@
-"""Training and segmenting from Python. Both functions run a bundle's config, with their options as overrides."""
+"""Training, segmenting and scoring from Python. Each function runs a bundle's config, with its options as overrides."""
 
 from collections.abc import Sequence
 from os import PathLike
@@ -11,6 +11,7 @@ from nibabel.spatialimages import SpatialImage
 from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.model import find_config
 from monai_dilated.errors import InputError, plain_errors
+from monai_dilated.evaluation.job import run_evaluation
 from monai_dilated.inference.job import run_segmentation, segment_one
 from monai_dilated.training.job import run_training
 
@@ -71,3 +72,27 @@ def segment(
             raise InputError("Give one path or nibabel image and no output folder, or paths and an output folder.")
         config.update({"dataset_dir": [Path(path) for path in paths], "output_dir": Path(output)})
         return run_segmentation(config)
+
+
+def evaluate(
+    masks: Place, truth: Place, output: Place, model: Place | None = None, **options: Any
+) -> dict[str, list[dict]]:
+    """Score any tool's masks against label files, paired by name, and write CSV tables and an HTML report.
+
+    Args:
+        masks, truth: folders, searched in depth; or one file each.
+        output: the folder for the results.
+        model: a trained bundle, to score just its labels, under its names.
+        options: entries of `evaluate.json`, such as `regions={"kidneys": [2, 3]}`.
+
+    Returns:
+        The rows of each table, by the name of its file: "cases", "summary" and any others.
+
+    Raises:
+        InputError: a file or an option is wrong.
+    """
+    folders = {"mask_dir": Path(masks), "truth_dir": Path(truth), "output_dir": Path(output)}
+    with plain_errors():
+        return run_evaluation(
+            Config.read([find_config(Path(model or DEFAULT_RECIPE), "evaluate.json")], folders | options)
+        )

@@ -10,8 +10,8 @@ from typing import Any
 from fire.parser import DefaultParseValue
 
 from monai_dilated import __version__
-from monai_dilated.api import DEFAULT_RECIPE, segment, train
-from monai_dilated.bundle.options import SEGMENT_OPTIONS, TRAIN_OPTIONS
+from monai_dilated.api import DEFAULT_RECIPE, evaluate, segment, train
+from monai_dilated.bundle.options import EVALUATE_OPTIONS, PATH_OPTIONS, SEGMENT_OPTIONS, TRAIN_OPTIONS
 from monai_dilated.demo import run_demo
 from monai_dilated.errors import InputError, exit_on_bad_input
 from monai_dilated.runtime import SEGMENTING_BLOCK, TRAINING_BLOCK, keep_freed_memory
@@ -23,12 +23,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     with exit_on_bad_input():
         words, options = _split_options(sys.argv[1:] if argv is None else argv)
         arguments = _parser().parse_args(words)
-        keep_freed_memory(SEGMENTING_BLOCK if arguments.command == "segment" else TRAINING_BLOCK)
+        keep_freed_memory(TRAINING_BLOCK if arguments.command == "train" else SEGMENTING_BLOCK)
         try:
             if arguments.command == "train":
                 train(arguments.data, arguments.output, arguments.bundle, arguments.overlay, **options)
             elif arguments.command == "segment":
                 segment(arguments.scans, arguments.model, arguments.output, **options)
+            elif arguments.command == "evaluate":
+                options.setdefault("dataset_dir", arguments.scans)
+                evaluate(arguments.masks, arguments.truth, arguments.output, arguments.model, **options)
             elif options:
                 raise InputError(f"--{next(iter(options))} is not an option of the demo. Try --help.")
             else:
@@ -62,12 +65,17 @@ def _parser() -> argparse.ArgumentParser:
         "scans", type=Path, nargs="+", help="scans, folders, or .txt files with a path on each line"
     )
     segmenting.add_argument("--model", required=True, help="the output folder of a training run")
+    scoring = command("evaluate", "Score masks against label files.", EVALUATE_OPTIONS, EVALUATE_OPTIONS["output_dir"])
+    scoring.add_argument("masks", type=Path, help=EVALUATE_OPTIONS["mask_dir"])
+    scoring.add_argument("truth", type=Path, help=EVALUATE_OPTIONS["truth_dir"])
+    scoring.add_argument("--scans", type=Path, help=EVALUATE_OPTIONS["dataset_dir"])
+    scoring.add_argument("--model", help="a trained bundle, to score just its labels, under its names")
     return parser
 
 
 def _split_options(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """Take the config's entries out of the arguments. Their values are read as `python -m monai.bundle` reads them."""
-    own = ("--output", "--bundle", "--overlay", "--model", "--help", "--version")
+    own = ("--output", "--bundle", "--overlay", "--model", "--scans", "--help", "--version")
     words, options, rest = [], {}, list(argv)
     while rest:
         word = rest.pop(0)
@@ -80,6 +88,6 @@ def _split_options(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
             has_value = rest and not (rest[0].startswith("--") or rest[0] == "-o")
             has_value = has_value and (key not in _SWITCHES or rest[0].lower() in ("true", "false", "0", "1"))
             value = rest.pop(0) if has_value else "true"
-        is_path = key in ("pretrained", "ensemble") and Path(value).exists()
+        is_path = key in ("pretrained", *PATH_OPTIONS) and Path(value).exists()
         options[key] = Path(value) if is_path else DefaultParseValue(value)
     return words, options

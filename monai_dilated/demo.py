@@ -2,13 +2,9 @@
 
 from pathlib import Path
 
-import nibabel as nib
-import numpy as np
-
-from monai_dilated.api import segment, train
-from monai_dilated.data.phantoms import ORGANS, write_phantoms
+from monai_dilated.api import evaluate, segment, train
+from monai_dilated.data.phantoms import write_phantoms
 from monai_dilated.errors import InputError
-from monai_dilated.evaluation.overlap import dice_by_label
 
 SMALL_RECIPE = {
     "pretrained": False,
@@ -30,12 +26,7 @@ def run_demo(folder: Path) -> float:
     write_phantoms(folder / "data", train=8)
     model = train(folder / "data", folder / "model", epochs=30, minutes=1, **SMALL_RECIPE)  # type: ignore[arg-type]
     segment(folder / "data/imagesTs", model, folder / "masks", preview=True)
-    truth = next((folder / "data/labelsTs").iterdir())
-    mask, labels = (
-        np.asarray(nib.Nifti1Image.from_filename(path).dataobj) for path in (folder / "masks" / truth.name, truth)
-    )
-    scores = dice_by_label(mask, labels, list(ORGANS))
-    print(", ".join(f"{organ[0]} {score:.3f}" for organ, score in zip(ORGANS.values(), scores)))
-    print(f"Mean Dice on an unseen phantom: {scores.mean():.3f}")
-    print(f"Look at {next((folder / 'masks').glob('*.png'))}")
-    return float(scores.mean())
+    *organs, total = evaluate(folder / "masks", folder / "data/labelsTs", folder / "results")["summary"]
+    print(", ".join(f"{row['name']} {row['dice']:.3f}" for row in organs))
+    print(f"Mean Dice on an unseen phantom: {total['dice']:.3f}")
+    return total["dice"]

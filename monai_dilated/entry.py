@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from monai_dilated.bundle.options import SEGMENT_OPTIONS, TRAIN_OPTIONS
+from monai_dilated.bundle.options import EVALUATE_OPTIONS, SEGMENT_OPTIONS, TRAIN_OPTIONS
 from monai_dilated.bundle.workflow import on_command_line, run_job
+from monai_dilated.evaluation.job import run_evaluation
 from monai_dilated.inference.job import run_segmentation
 from monai_dilated.runtime import SEGMENTING_BLOCK, TRAINING_BLOCK, keep_freed_memory
 from monai_dilated.training.job import run_training
@@ -19,3 +20,7 @@ def segment_from_config() -> list[Path]:
     if on_command_line():
         keep_freed_memory(SEGMENTING_BLOCK)
     return run_job(run_segmentation, SEGMENT_OPTIONS)
+
+
+def evaluate_from_config() -> dict[str, list[dict]]:
+    return run_job(run_evaluation, EVALUATE_OPTIONS)

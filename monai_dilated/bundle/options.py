@@ -42,6 +42,34 @@ SEGMENT_OPTIONS = {
 } | _SHARED
 
 
+EVALUATE_OPTIONS = {
+    "mask_dir": "the masks to score, from any tool",
+    "truth_dir": "the label files, named like the masks",
+    "output_dir": "the folder for the tables and the report",
+    "dataset_dir": "the scans, for the report's pictures; by default imagesTs beside labelsTs, and the like",
+    "labels": "a dataset.json with the labels' names; by default the one beside the folder of label files",
+    "regions": """unions of labels to score too, such as '{"kidneys": [2, 3]}'""",
+    "patients": "a CSV file with the columns case and patient; by default each case is a patient",
+    "compare": "a second model's masks, for a paired comparison",
+    "protocol": "also score as papers do: synapse or pooled",
+    "tolerance_mm": "of the surface Dice",
+    "pictures": "how many of the worst cases the report draws",
+    "seed": "of the bootstrap",
+    "orientation": _SHARED["orientation"],
+}
+PATH_OPTIONS = (
+    "bundle_root",
+    "dataset_dir",
+    "output_dir",
+    "mask_dir",
+    "truth_dir",
+    "labels",
+    "patients",
+    "compare",
+    "ensemble",
+)
+
+
 def describe_options(options: Mapping[str, str], values: Mapping[str, Any]) -> str:
     lines = ["Options, with their present values. Any other entry of the config can be overridden too."]
     for key, meaning in options.items():

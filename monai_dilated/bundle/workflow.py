@@ -9,10 +9,8 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from monai_dilated.bundle.config import Config, map_strings
-from monai_dilated.bundle.options import describe_options
+from monai_dilated.bundle.options import PATH_OPTIONS, describe_options
 from monai_dilated.errors import exit_on_bad_input
-
-PATH_OPTIONS = ("bundle_root", "dataset_dir", "output_dir")
 
 
 def run_job(job: Callable[[Config], Any], options: dict[str, str]) -> Any:
@@ -44,11 +42,12 @@ def on_command_line() -> bool:
 
 def _paths_as_typed(values: dict[str, Any]) -> dict[str, Any]:
     """MONAI's command line reads `1.10` as a number and `a,b` as a tuple, and its parser turns `#` into `::`."""
-    paths = {key: map_strings(values.get(key), lambda text: Path(text.replace("::", "#"))) for key in PATH_OPTIONS}
+    keys = values.keys() & PATH_OPTIONS
+    paths = {key: map_strings(values[key], lambda text: Path(text.replace("::", "#"))) for key in keys}
     for word, following in zip(sys.argv, [*sys.argv[1:], ""]) if on_command_line() else ():
         option, equals, value = word.partition("=")
         key, typed = option.lstrip("-").replace("-", "_"), value if equals else following
-        if option.startswith("-") and key in PATH_OPTIONS:
+        if option.startswith("-") and key in keys:
             is_list = isinstance(values[key], list) and typed.startswith("[") and not Path(typed).exists()
             if not is_list:
                 paths[key] = Path(typed) if typed and not typed.startswith("--") else None

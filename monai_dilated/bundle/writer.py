@@ -69,7 +69,8 @@ def write_configs(config: Config, plan: Plan, folder: Path) -> None:
         folder / "configs/inference.json", inference_config(values, read_json(config.root / "configs/inference.json"))
     )
     write_json(folder / "configs/metadata.json", metadata)
-    write_text(folder / "LICENSE", (config.root / "LICENSE").read_text(encoding="utf-8"))
+    for name in ("LICENSE", "configs/evaluate.json"):
+        write_text(folder / name, (config.root / name).read_text(encoding="utf-8"))
 
 
 def write_weights(network: nn.Module, folder: Path) -> None:

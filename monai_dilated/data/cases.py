@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_dilated.bundle.config import read_json
+from monai_dilated.data.pairing import pair_by_name
 from monai_dilated.errors import InputError
 from monai_dilated.io.scan import Scan, align
 from monai_dilated.io.search import find_sources
@@ -43,25 +44,25 @@ def find_cases(folder: Path) -> list[Case]:
             raise InputError(
                 f"{folder}: has no {part} folder. Put scans in imagesTr and labels, named alike, in labelsTr."
             )
-    images, labels = (_by_name(folder / part, join_channels=False) for part in ("imagesTr", "labelsTr"))
-    if not images.keys() & labels.keys():  # only then is `_0000` a channel, and not the number of a case
-        images = _by_name(folder / "imagesTr", join_channels=True)
-    for sources, others, missing in ((images, labels, "label in labelsTr"), (labels, images, "scan in imagesTr")):
-        if orphans := [source for name, source in sources.items() if name not in others]:
+    images, labels = (find_sources([folder / part], False, with_masks=True) for part in ("imagesTr", "labelsTr"))
+    if not {s.name for s in images} & {s.name for s in labels}:  # else `_0000` is the number of a case
+        images = find_sources([folder / "imagesTr"], join_channels=True)
+    pairs = pair_by_name(images, labels)
+    used = set(pairs.values())
+    for orphans, missing in (
+        ([image for image, label in pairs.items() if label is None], "label in labelsTr"),
+        ([label for label in labels if label not in used], "scan in imagesTr"),
+    ):
+        if orphans:
             more = f" (nor have {len(orphans) - 1} more)" if len(orphans) > 1 else ""
             raise InputError(
-                f"{orphans[0].files[0]}: has no {missing} of the same name{more}. Add it, or move this file away."
+                f"{orphans[0].files[0]}: has no {missing} of the same name{more}. Add it, or move this away."
             )
-    return [Case(image, labels[name]) for name, image in images.items()]
+    return [Case(image, label) for image, label in pairs.items() if label is not None]
 
 
-def _by_name(folder: Path, join_channels: bool) -> dict[str, Source]:
-    return {source.name: source for source in find_sources([folder], join_channels=join_channels, with_masks=True)}
-
-
-def read_description(folder: Path) -> Description:
+def read_description(path: Path) -> Description:
     """Read the Decathlon's `"1": "liver"` or nnU-Net's `"liver": 1`."""
-    path = folder / "dataset.json"
     if not path.is_file():
         return Description()
     content = read_json(path)
@@ -96,7 +97,10 @@ def _is_id(value: object) -> bool:
 
 def read_label(source: Source, scan: Scan, orientation: str | None = None) -> np.ndarray:
     """The label ids `(x, y, z)` on the grid of `scan`."""
-    label = read_scan(source, orientation, is_label=True)
+    return label_ids_of(read_scan(source, orientation, is_label=True), scan)
+
+
+def label_ids_of(label: Scan, scan: Scan) -> np.ndarray:
     if len(label.voxels) != 1:
         raise InputError(f"{label.path}: has {len(label.voxels)} channels. Export one label map, with an id per voxel.")
     ids = align(label, scan, "label")[0]

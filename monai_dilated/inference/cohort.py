@@ -15,10 +15,10 @@ from monai.networks import eval_mode
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from monai_dilated.data.runs import Runs
 from monai_dilated.errors import InputError, describe, root_cause
 from monai_dilated.inference.inferer import plane_probabilities
 from monai_dilated.inference.outputs import PROBABILITY_STEPS, OutputFolder
-from monai_dilated.inference.runs import Runs
 from monai_dilated.io.records import PROBABILITIES
 from monai_dilated.io.sources import Source
 from monai_dilated.transforms.grid import Grid

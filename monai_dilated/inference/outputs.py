@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from monai_dilated.bundle.plan import Plan
+from monai_dilated.data.views import draw_planes, with_legend
 from monai_dilated.errors import InputError
-from monai_dilated.inference.preview import preview
 from monai_dilated.inference.volumes import COLUMNS, measure
 from monai_dilated.io.atomic import write_json
 from monai_dilated.io.nifti import nifti_like, write_nifti
@@ -75,7 +75,9 @@ class OutputFolder:
             (self.folder / (source.name + ending)).unlink(missing_ok=True)
         write_mask(path, mask, scan, self.plan.label_ids)
         if PREVIEW in self.extras:
-            write_picture(self.folder / (source.name + PREVIEW), preview(scan, mask, self.plan))
+            write_picture(
+                self.folder / (source.name + PREVIEW), with_legend(draw_planes(scan, mask), self.plan.labels[1:])
+            )
         if probabilities is not None:
             image = nifti_like(scan, probabilities)
             image.header.set_slope_inter(1 / PROBABILITY_STEPS, 0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from monai_dilated.bundle.plan import Label
-from monai_dilated.inference.runs import Runs
+from monai_dilated.data.runs import Runs
 from monai_dilated.io.scan import Scan
 
 COLUMNS = ("case", "label", "name", "voxels", "volume_ml", "mean_intensity", "flags", "model")

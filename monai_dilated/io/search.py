@@ -11,6 +11,7 @@ from monai_dilated.errors import InputError
 from monai_dilated.io.dicom import group_series, is_dicom
 from monai_dilated.io.records import PREVIEW, PROBABILITIES, read_records
 from monai_dilated.io.sources import Source, split_ending
+from monai_dilated.io.tables import read_lines
 
 _MOST_CHANNELS = 8  # more files named _0000, _0001, ... are numbered cases
 _KNOWN = "NIfTI, NRRD, MHA, DICOM or a picture"
@@ -50,12 +51,8 @@ def source_of(path: Path) -> Source:
 def _expand(path: Path) -> list[Path]:
     if path.suffix.lower() != ".txt" or not path.is_file():
         return [path]
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
     listed = []
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(read_lines(path), start=1):
         text = line.strip().strip("\"'")
         if text and os.path.exists(entry := path.parent / os.path.expanduser(text)):
             listed.append(entry)

@@ -3,11 +3,32 @@
 import colorsys
 import csv
 import io
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from monai_dilated.errors import InputError
 from monai_dilated.io.atomic import write_text
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8, or from a spreadsheet as CSV UTF-8.") from error
+
+
+def read_csv(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
+    """The rows below the first line that names all `columns`, in any letter case and with any usual separator."""
+    lines = read_lines(path)
+    for separator in ",;\t|":
+        rows = ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        for row in rows:
+            header = [cell.lower() for cell in row]
+            if set(columns) <= set(header):
+                return [{name: dict(zip(header, cells)).get(name, "") for name in columns} for cells in rows]
+    raise InputError(f"{path}: has no row that names the columns {' and '.join(columns)}. Add one above the data.")
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
@@ -16,9 +37,14 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
     writer = csv.writer(text)
     writer.writerow(columns)
     for row in rows:
-        cells = [row[column] for column in columns]
+        cells = [_plain(row[column]) for column in columns]
         writer.writerow(f"'{c}" if isinstance(c, str) and c.lstrip().startswith(tuple("=+-@")) else c for c in cells)
     write_text(path, text.getvalue(), encoding="utf-8-sig")
+
+
+def _plain(value: Any) -> Any:
+    """NaN is an empty cell."""
+    return (None if math.isnan(value) else float(f"{value:.8g}")) if isinstance(value, float) else value
 
 
 def label_colours(ids: Sequence[int]) -> dict[int, tuple[int, ...]]:

@@ -17,8 +17,12 @@ from monai_dilated.bundle.writer import check_destination, write_configs, write_
 from monai_dilated.data.cases import Case, find_cases, read_description, split_cases
 from monai_dilated.data.survey import derive_plan, mirrored_classes, summarise
 from monai_dilated.errors import InputError
+from monai_dilated.evaluation.job import write_results
+from monai_dilated.evaluation.results import Results
+from monai_dilated.evaluation.scores import Pair, Rules, Scores
 from monai_dilated.io.atomic import write_json, write_text
 from monai_dilated.io.scan import show_shape
+from monai_dilated.io.search import source_of
 from monai_dilated.training.card import model_card
 from monai_dilated.training.monitor import Monitor, Status
 from monai_dilated.training.schedule import Budget
@@ -69,10 +73,22 @@ def run_training(config: Config) -> Path:
             write_text(output / "docs/README.md", card)
 
         validator = config["validate#evaluator"] if val_cases else None
+        if validator is not None:
+            validator.mask_dir = output / "training/validation/masks"
         with Monitor(trainer, validator, plan, config["validations"], save).bar:
             trainer.run()
-    print(f"The trained bundle is in {output}; its scores are in {output / 'docs/README.md'}.")
+    if validator is not None:
+        _report(val_cases, validator.mask_dir, plan, config["orientation"])
+    print(f"The trained bundle is in {output}")
     return output
+
+
+def _report(cases: list[Case], masks: Path, plan: Plan, orientation: str | None) -> None:
+    pairs = [Pair(case.label, source_of(masks / case.image.mask_name), case.image) for case in cases]
+    rules = Rules({label.id: label.name for label in plan.labels}, only_named=True, orientation=orientation)
+    scores = Scores(pairs, rules)
+    if scores.ids & rules.names.keys():
+        write_results(Results(scores, rules, [case.name for case in cases]), masks.parent, pictures=8)
 
 
 def _check_options(config: Config) -> None:
@@ -110,7 +126,7 @@ def _check_components(config: Config) -> None:
 
 
 def _make_plan(config: Config, data: Path, cases: list[Case]) -> Plan:
-    description = read_description(data)
+    description = read_description(data / "dataset.json")
     summaries = [summarise(case, config["orientation"]) for case in tqdm(cases, "Checking", leave=False, disable=None)]
     plan = derive_plan(summaries, description, config["roi_size"], config["keep_labels"], config["clip"])
     return plan if config["spacing_mm"] is None else replace(plan, spacing_mm=tuple(config["spacing_mm"]))

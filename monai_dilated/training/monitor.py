@@ -56,7 +56,7 @@ class Monitor:
                 started = time.monotonic()
                 self.save(Status(budget.progress, state.iteration, self._validate()))
                 self.pause_s = time.monotonic() - started
-                budget.reserve_s = 1.3 * self.pause_s + 1
+                budget.reserve_s = 1.5 * self.pause_s + 1  # the last one is followed by the report
                 budget.resume()
 
     def _validate(self) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """Validation: whole scans through the bundle's own inferer, scored against the untouched labels."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import nn
 from monai_dilated.data.cases import Case, read_label
 from monai_dilated.evaluation.overlap import dice_by_label, mean_of_present
 from monai_dilated.inference.cohort import predict_mask
+from monai_dilated.io.sources import write_mask
 
 
 class CaseValidator(Evaluator):
@@ -33,6 +35,7 @@ class CaseValidator(Evaluator):
         self.preprocessing, self.inferer, self.postprocessing = preprocessing, inferer, postprocessing
         self._scores: list[np.ndarray] = []
         self._unseen: set[int] = set()
+        self.mask_dir: Path | None = None  # where to save the masks
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self._scores, self._unseen = [], set(self.label_ids)
@@ -47,5 +50,7 @@ class CaseValidator(Evaluator):
         self._scores.append(
             dice_by_label(mask, read_label(case.label, item["image_scan"], self.orientation), self.label_ids)
         )
+        if self.mask_dir is not None:
+            write_mask(self.mask_dir / case.image.mask_name, mask, item["image_scan"], self.label_ids)
         self._unseen -= set(np.unique(mask[mask > 0]).tolist())
         return {}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from monai_dilated.inference.runs import Runs
+from monai_dilated.data.runs import Runs
 
 
 @pytest.mark.parametrize("seed", range(30))

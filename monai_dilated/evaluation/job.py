@@ -1,0 +1,128 @@
+"""An evaluation run: masks and labels -> scores -> tables and the report."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from numbers import Integral
+from pathlib import Path
+
+from monai_dilated.bundle.config import Config
+from monai_dilated.bundle.model import PLAN, read_plan
+from monai_dilated.bundle.options import EVALUATE_OPTIONS
+from monai_dilated.data.cases import read_description
+from monai_dilated.data.pairing import pair_by_name
+from monai_dilated.data.patients import read_patients
+from monai_dilated.errors import InputError
+from monai_dilated.evaluation.protocols import PROTOCOLS
+from monai_dilated.evaluation.report import render_report
+from monai_dilated.evaluation.results import Results, Rows
+from monai_dilated.evaluation.scores import Pair, Rules, Scores
+from monai_dilated.io.atomic import write_json, write_text
+from monai_dilated.io.scan import check_orientation
+from monai_dilated.io.search import find_sources
+from monai_dilated.io.sources import Source
+from monai_dilated.io.tables import write_csv
+
+_RECORD, _REPORT = "evaluation.json", "report.html"
+_TABLES = ("cases", "summary", "comparison", "protocol")
+
+
+def run_evaluation(config: Config) -> dict[str, Rows]:
+    """Score `mask_dir` against `truth_dir` into `output_dir`, and return the tables."""
+    config.check_options(["imports", "run", "bundle_root", *EVALUATE_OPTIONS])
+    truth_dir, folder, pictures = (
+        config.path("truth_dir"),
+        config.path("output_dir"),
+        config.number("pictures", Integral),
+    )
+    truths, rules = find_sources([truth_dir], join_channels=False, with_masks=True), _rules(config, truth_dir)
+    for name in (_REPORT, *(f"{table}.csv" for table in _TABLES)):
+        if (folder / name).exists() and not (folder / _RECORD).exists():
+            raise InputError(f"{folder / name}: exists and is not from an earlier run. Choose another output folder.")
+    patients = [truth.name for truth in truths]
+    if config.values["patients"] is not None:
+        patients = read_patients(config.path("patients"), patients)
+    scans = _scans(config, truth_dir, truths) if pictures else {}
+    folders = [
+        config.path(key) for key in ("mask_dir", "compare") if key == "mask_dir" or config.values[key] is not None
+    ]
+    sets = [[Pair(truth, mask, scans.get(truth)) for truth, mask in _masks(truths, path).items()] for path in folders]
+    scores, *other = (Scores(pairs, rules) for pairs in sets)
+    return write_results(Results(scores, rules, patients, *other), folder, pictures)
+
+
+def write_results(results: Results, folder: Path, pictures: int) -> dict[str, Rows]:
+    tables = results.tables()
+    page = render_report(results, tables, pictures)
+    write_json(folder / _RECORD, {"monai_dilated": version("monai_dilated")} | asdict(results.rules))
+    for name in _TABLES:
+        if name in tables:
+            write_csv(folder / f"{name}.csv", list(tables[name][0]), tables[name])
+        else:  # an earlier run's would pass for this one's
+            (folder / f"{name}.csv").unlink(missing_ok=True)
+    write_text(folder / _REPORT, page)
+    total, cases = results.summary[-1], len(results.scores.pairs)
+    print(f"Mean Dice {total['dice']:.3f} over {cases} case(s). The report is {folder / _REPORT}")
+    return tables
+
+
+def _masks(truths: Sequence[Source], folder: Path) -> dict[Source, Source | None]:
+    found = find_sources([folder], join_channels=False, with_masks=True)
+    pairs = (
+        {truths[0]: found[0]} if folder.is_file() and len(truths) == len(found) == 1 else pair_by_name(truths, found)
+    )
+    if not any(pairs.values()):
+        raise InputError(
+            f"{folder}: no mask is named like a label file (there is {found[0].name!r}, and a label is "
+            f"{truths[0].name!r}). Name each mask after its case."
+        )
+    missing, spare = [t.name for t, mask in pairs.items() if mask is None], set(found) - set(pairs.values())
+    if missing:
+        print(
+            f"{folder}: {len(missing)} case(s) have no mask and count as failures: {', '.join(missing[:5])}",
+            file=sys.stderr,
+        )
+    if spare:
+        print(f"{folder}: {len(spare)} mask(s) have no label file and are not scored.", file=sys.stderr)
+    return pairs
+
+
+def _scans(config: Config, truth_dir: Path, truths: Sequence[Source]) -> dict[Source, Source | None]:
+    """From `dataset_dir`, or from the `images...` folder beside a `labels...` one."""
+    if config.values["dataset_dir"] is not None:
+        return pair_by_name(truths, find_sources(config.paths("dataset_dir")))
+    beside = truth_dir.absolute().parent / truth_dir.absolute().name.replace("labels", "images", 1)
+    try:
+        return pair_by_name(truths, find_sources([beside])) if beside != truth_dir.absolute() else {}
+    except InputError:  # nobody asked for this folder; the report says that it has no scans
+        return {}
+
+
+def _rules(config: Config, truth_dir: Path) -> Rules:
+    regions, protocol = config["regions"] or {}, config["protocol"]
+    if not isinstance(regions, dict) or not all(
+        isinstance(ids, list) and ids and all(isinstance(i, int) and i > 0 for i in ids) for ids in regions.values()
+    ):
+        raise InputError(f"""--regions must name lists of label ids, as in '{{"kidneys": [2, 3]}}', got {regions!r}.""")
+    if protocol not in (None, *PROTOCOLS):
+        raise InputError(f"--protocol must be one of {', '.join(PROTOCOLS)}, got {protocol!r}.")
+    has_plan = config.values["labels"] is None and (config.root / PLAN).is_file()
+    if has_plan:
+        names = {label.id: label.name for label in read_plan(config.root).labels}
+    elif config.values["labels"] is not None:
+        if not config.path("labels").is_file() or not (
+            names := read_description(config.path("labels")).label_names or {}
+        ):
+            raise InputError(f'{config.path("labels")}: is not a JSON file with "labels", such as a dataset.json.')
+    else:
+        names = read_description(truth_dir.absolute().parent / "dataset.json").label_names or {}
+    return Rules(
+        names=names,
+        only_named=has_plan,
+        regions={str(name): ids for name, ids in regions.items()},
+        tolerance_mm=config.number("tolerance_mm"),
+        protocol=protocol,
+        seed=config.number("seed", Integral),
+        orientation=check_orientation(config["orientation"]),
+    )
