@@ -12,13 +12,14 @@ class CoordinateAttention(nn.Module):
     def __init__(self, spatial_dims: int, channels: int, reduction: int = 4) -> None:
         super().__init__()
         hidden = max(channels // reduction, 1)
-        self.shared = BatchNormConv(2, channels, hidden, kernel=1, act=nn.Hardswish)  # on (B, C, positions, 1)
+        self.shared = BatchNormConv(spatial_dims, channels, hidden, kernel=1, act=nn.Hardswish)
         self.gates = nn.ModuleList(nn.Conv1d(hidden, channels, 1) for _ in range(spatial_dims))
 
     def forward(self, x: Tensor) -> Tensor:
         space = range(2, x.ndim)
         profiles = [x.mean([other for other in space if other != axis]) for axis in space]
-        parts = self.shared(torch.cat(profiles, dim=2)[..., None])[..., 0].split(list(x.shape[2:]), dim=2)
+        joined = torch.cat(profiles, dim=2).unflatten(2, (-1, *(1,) * (len(space) - 1)))
+        parts = self.shared(joined).flatten(2).split(list(x.shape[2:]), dim=2)
         for axis, gate, part in zip(space, self.gates, parts):
             weights = gate(part).sigmoid().transpose(1, 2).contiguous().transpose(1, 2)  # channels last, like x
             x = x * weights.view(*x.shape[:2], *(-1 if other == axis else 1 for other in space))

@@ -1,5 +1,7 @@
 """Neighborhood attention as a layer."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -39,15 +41,19 @@ class NeighborhoodAttention(nn.Module):
         self.kernel_size = per_axis("kernel_size", kernel_size, spatial_dims, odd=True)
         self.dilation = per_axis("dilation", dilation, spatial_dims)
         self.qkv, self.proj = Linear(dim, 3 * dim), Linear(dim, dim)
-        offsets = [2 * w - 1 for w in self.kernel_size]
-        self.position_bias = nn.Parameter(0.02 * torch.randn(num_heads, *offsets)) if position_bias else None
+        # Stored flat: `to(memory_format=torch.channels_last_3d)` fails on a parameter of four dimensions.
+        self.offsets = [2 * w - 1 for w in self.kernel_size]
+        self.position_bias = (
+            nn.Parameter(0.02 * torch.randn(num_heads, math.prod(self.offsets))) if position_bias else None
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         dims = len(self.kernel_size)
         if x.ndim != dims + 2 or x.shape[-1] != self.dim:
             raise ValueError(f"Expected tokens (batch, {dims} spatial axes, {self.dim}), got {tuple(x.shape)}.")
         q, k, v = self.qkv(x).unflatten(-1, (3, self.num_heads, -1)).unbind(-3)
-        out = neighborhood_attention(q, k, v, self.kernel_size, self.dilation, self.position_bias, backend=self.backend)
+        bias = None if self.position_bias is None else self.position_bias.unflatten(1, self.offsets)
+        out = neighborhood_attention(q, k, v, self.kernel_size, self.dilation, bias, backend=self.backend)
         return self.proj(out.flatten(-2))
 
     def extra_repr(self) -> str:

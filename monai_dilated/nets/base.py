@@ -7,6 +7,7 @@ from monai.data import MetaTensor
 from torch import Tensor, nn
 
 from monai_dilated.attention.window import per_axis
+from monai_dilated.layers.convolution import channels_last
 
 
 def require_count(name: str, value: int, lowest: int = 1, highest: float = torch.inf) -> None:
@@ -48,8 +49,8 @@ class SegmentationNet(nn.Module):
         # A MetaTensor would copy its metadata at every operation, so it is put aside and put back once.
         outputs = self.predict(image.as_tensor() if isinstance(image, MetaTensor) else image)
         # Inside, channels are last. Outputs take the input's layout, as those of a convolution do.
-        if image.stride(1) != 1 or self.in_channels == 1:
-            outputs = [logits.contiguous() for logits in outputs]
+        is_last = image.stride(1) == 1 and not image.is_contiguous()
+        outputs = [channels_last(logits) if is_last else logits.contiguous() for logits in outputs]
         if isinstance(image, MetaTensor):
             outputs = [MetaTensor(logits).copy_meta_from(image) for logits in outputs]
         return outputs if len(outputs) > 1 else outputs[0]

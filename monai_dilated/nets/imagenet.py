@@ -105,4 +105,4 @@ def _block(swin: dict[str, Tensor], level: int, index: int, kernel: Sequence[int
     if len(kernel) == 3:  # along the new axis, the bias falls off as it does along the other two
         profile = (table[:, centre] + table[:, :, centre]) / 2 - table[:, centre, centre, None]
         bias = bias[..., None] + profile[:, None, None, offsets[2]]
-    return state | {"attn.position_bias": bias}
+    return state | {"attn.position_bias": bias.flatten(1)}

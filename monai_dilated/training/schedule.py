@@ -3,11 +3,14 @@
 import time
 
 
+_LAUNCH_S = 10  # left over for Python to start and to exit; a second a minute in a short run
+
+
 class Budget:
     """A run of `steps` steps, or of `minutes` from `started` (on `time.monotonic`), whichever ends first."""
 
     def __init__(self, steps: int | None, minutes: float | None, started: float) -> None:
-        self.steps, self.deadline = steps, None if minutes is None else started + 60 * minutes
+        self.steps, self.deadline = steps, None if minutes is None else started + 60 * minutes - min(minutes, _LAUNCH_S)
         self.reserve_s = 0.0  # kept free at the end, for the last validation and for saving
         self.progress, self.step_s = 0.0, 0.0
         self._last = time.monotonic()

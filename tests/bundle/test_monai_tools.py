@@ -74,7 +74,9 @@ def test_monais_load_returns_the_trained_network(model, workflow_type):
 @pytest.mark.parametrize("kind", ["train", "inference"])
 def test_bundles_have_the_properties_that_the_zoo_asks_for(model, kind):
     for root in (RECIPE, model):
-        assert bundle.ConfigWorkflow(str(root / f"configs/{kind}.json"), workflow_type=kind).check_properties() == []
+        workflow = bundle.ConfigWorkflow(str(root / f"configs/{kind}.json"), workflow_type=kind)
+        workflow.initialize()
+        assert workflow.check_properties() == []
 
 
 def test_a_trained_bundle_is_complete_and_names_no_path(model, dataset):

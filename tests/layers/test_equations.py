@@ -64,7 +64,7 @@ def block(layer, x, attend):
 
 def test_neighborhood_block(dims):
     layer, x = scrambled(TokenBlock(8, NeighborhoodAttention(dims, 8, 2, 3, 2), 12)), image(8, dims).movedim(1, -1)
-    bias = layer.attn.position_bias
+    bias = layer.attn.position_bias.view(2, *[5] * dims)
     same(layer(x), block(layer, x, lambda *qkv: reference.attention(*qkv, [3] * dims, [2] * dims, bias)))
 
 
@@ -140,7 +140,7 @@ def test_coordinate_attention(dims, training):
     layer, x, axes = scrambled(CoordinateAttention(dims, 8)).train(training), image(8, dims), "xyz"[:dims]
     means = [torch.einsum(f"bc{axes}->bc{a}", x) * n / math.prod(SIZES[dims]) for a, n in zip(axes, SIZES[dims])]
     f = batch_norm(
-        layer.shared.norm, torch.einsum("hc,bcn->bhn", layer.shared.conv.weight[..., 0, 0], torch.cat(means, 2))
+        layer.shared.norm, torch.einsum("hc,bcn->bhn", layer.shared.conv.weight.flatten(1), torch.cat(means, 2))
     )
     parts = (f * (f + 3).clamp(0, 6) / 6).split(SIZES[dims], 2)
     gates = [(g.weight[..., 0] @ part + g.bias[:, None]).sigmoid() for g, part in zip(layer.gates, parts)]

@@ -130,6 +130,7 @@ def test_distributed_training_leaves_no_parameter_unused(make, x, deep_supervisi
             ).backward()
         assert all(parameter.grad is not None for parameter in wrapped.parameters())
     finally:
+        wrapped = None  # torch deadlocks if the wrapper outlives the group
         dist.destroy_process_group()
 
 

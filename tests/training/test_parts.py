@@ -36,7 +36,7 @@ def test_a_time_budget_holds_the_whole_schedule_despite_pauses(monkeypatch):
         if len(rates) == 50:
             now[0] += 20
             budget.resume()
-    assert 199 <= now[0] <= 200 and rates[0] < 0.02 and max(rates) > 0.9 and rates[-1] < 0.03
+    assert 197 <= now[0] <= 198 and rates[0] < 0.02 and max(rates) > 0.9 and rates[-1] < 0.03
 
 
 @pytest.mark.parametrize("roi_size", [(24, 32), (16, 24, 12)])

@@ -19,7 +19,7 @@ from tests.helpers import refused
 
 UNSCALED = {"clip": (-1e6, 1e6)}
 AXIS_ORDERS = [
-    np.column_stack([order, signs])
+    np.column_stack([order, signs]).astype(float)
     for order in itertools.permutations(range(3))
     for signs in itertools.product((1, -1), repeat=3)
 ]
