@@ -28,7 +28,7 @@ def map_strings(value: Any, function: Callable[[str], Any]) -> Any:
 def references(value: Any) -> set[str]:
     """The top-level ids that `value` refers to."""
     found: set[str] = set()
-    map_strings(value, lambda text: text.startswith(("@", "$")) and found.update(re.findall(r"@(\w+)", text)))
+    map_strings(value, lambda text: found.update(re.findall(r"@(\w+)", text) if text.startswith(("@", "$")) else ()))
     return found
 
 

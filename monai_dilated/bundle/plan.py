@@ -51,6 +51,7 @@ class Plan:
             if fields.pop("format_version") > FORMAT_VERSION:
                 raise InputError(f"{path}: was written by a newer monai_dilated. Upgrade the package.")
             fields["labels"] = tuple(Label(**tuples(label)) for label in fields["labels"])
-            return cls(**fields | {"intensity": Intensity(**tuples(fields["intensity"]))})
+            fields["intensity"] = Intensity(**tuples(fields["intensity"]))
+            return cls(**fields)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path}: is not a plan that training wrote. Copy the bundle again.") from error

@@ -22,7 +22,8 @@ def case_key(name: str) -> tuple[str, ...]:
 def pair_by_name(sources: Sequence[Source], others: Sequence[Source]) -> dict[Source, Source | None]:
     """For each source, the other of the same name; or failing that, the only one of the same `case_key`."""
     by_name, names = {other.name: other for other in others}, {source.name for source in sources}
-    claims, offers = defaultdict(list), defaultdict(list)
+    claims: dict[tuple, list[Source]] = defaultdict(list)
+    offers: dict[tuple, list[Source]] = defaultdict(list)
     for other in others:
         offers[case_key(other.name)] += [] if other.name in names else [other]
     pairs = {source: by_name.get(source.name) for source in sources}

@@ -10,10 +10,10 @@ from monai_dilated.io.nifti import write_nifti
 
 # id: name, centre and radii in mm (towards right, anterior, superior), Hounsfield units
 ORGANS = {
-    1: ("liver", (55, 25, 20), (50, 45, 38), 110),
-    2: ("spleen", (-75, 5, 28), (26, 32, 26), 80),
-    3: ("right kidney", (48, -42, -22), (22, 20, 30), 190),
-    4: ("left kidney", (-48, -42, -16), (22, 20, 30), 260),
+    1: ("liver", (55, 25, 20), (50, 45, 38), 60),
+    2: ("spleen", (-75, 5, 28), (26, 32, 26), 120),
+    3: ("right kidney", (48, -42, -22), (22, 20, 30), 180),
+    4: ("left kidney", (-48, -42, -16), (22, 20, 30), 250),
 }
 EXTENT_MM = np.array([288, 256, 144])
 
@@ -28,7 +28,6 @@ def phantom(seed: int, shape: tuple[int, int, int] = (64, 56, 24)) -> tuple[nib.
         return np.asarray(sum(((x - c) / r) ** 2 for x, c, r in zip(axes, moved, scaled)) < 1)
 
     values, labels = np.where(ellipsoid((0, 0, 0), (128, 104, 1000)), -30, -1000), np.zeros(shape, np.uint8)
-    values[ellipsoid((0, -60, 0), (15, 15, 1000))] = 500  # the spine
     for label, (_, centre, radii, hounsfield) in ORGANS.items():
         inside = ellipsoid(centre, radii)
         values[inside], labels[inside] = hounsfield, label

@@ -127,7 +127,7 @@ def mirrored_classes(labels: Sequence[Label]) -> list[int]:
     """What each class becomes in a left-right mirror, going by "left" and "right", or "L" and "R", in its name."""
     sides = {"left": "right", "right": "left", "l": "r", "r": "l"}
     names = [re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label.name).lower()) for label in labels]
-    mirrored = []
+    mirrored: list[int] = []
     for label, words in zip(labels, names):
         other = [sides.get(word, word) for word in words]
         if other not in names or label.name == f"label {label.id}":

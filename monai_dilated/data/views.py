@@ -1,6 +1,7 @@
 """Drawing masks over a scan: three planes, true to aspect, with the sides marked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -67,7 +68,7 @@ def _telling_plane(maps: Sequence[np.ndarray]) -> int:
 
 
 def _panel(
-    plane: np.ndarray, maps: Sequence[np.ndarray], extent: Sequence[float], window: Sequence[float], sides: str
+    plane: np.ndarray, maps: Sequence[np.ndarray], extent: Iterable[float], window: Any, sides: str
 ) -> Image.Image:
     """`plane` is (rows, columns, channels), and `extent` its width and height in any unit."""
     width, height = (max(round(n / max(extent) * (_PANEL - 8)), 1) for n in extent)

@@ -69,7 +69,7 @@ def write_results(results: Results, folder: Path, pictures: int) -> dict[str, Ro
 
 def _masks(truths: Sequence[Source], folder: Path) -> dict[Source, Source | None]:
     found = find_sources([folder], join_channels=False, with_masks=True)
-    pairs = (
+    pairs: dict[Source, Source | None] = (
         {truths[0]: found[0]} if folder.is_file() and len(truths) == len(found) == 1 else pair_by_name(truths, found)
     )
     if not any(pairs.values()):

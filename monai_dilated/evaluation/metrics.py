@@ -49,7 +49,7 @@ def overlap_scores(tp: int, fp: int, fn: int, tn: int) -> dict[str, float]:
 def count_scores(tp: int, fp: int, fn: int, geometry: Geometry) -> dict[str, float | str]:
     """The status, and all that follows from counting voxels. A label that neither has gets no scores."""
     tn, ml = math.prod(geometry.shape) - tp - fp - fn, abs(float(np.linalg.det(geometry.matrix_mm))) / 1000
-    row: dict[str, float | str] = dict.fromkeys(MEANS, NAN) | dict.fromkeys(LESIONS, 0)  # type: ignore[assignment]
+    row: dict[str, float | str] = {**dict.fromkeys(MEANS, NAN), **dict.fromkeys(LESIONS, 0)}
     row |= {"tp": tp, "fp": fp, "fn": fn, "tn": tn, "mask_ml": (tp + fp) * ml, "truth_ml": (tp + fn) * ml}
     row |= {"volume_error_ml": (fp - fn) * ml, "status": "both empty"}
     if tp + fp + fn:

@@ -116,7 +116,7 @@ def nifti_like(scan: Scan, voxels: np.ndarray) -> nib.Nifti1Image:
     image = (nib.Nifti2Image if isinstance(scan.header, nib.Nifti2Header) else nib.Nifti1Image)(voxels, None)
     for field in _GEOMETRY:
         image.header[field] = scan.header[field]
-    return image
+    return type(image)(voxels, image.header.get_best_affine(), image.header)
 
 
 def write_nifti(path: Path, image: nib.Nifti1Image) -> None:

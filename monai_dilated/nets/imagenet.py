@@ -78,7 +78,9 @@ def _embedding(swin: dict[str, Tensor], embed: PatchEmbedder) -> dict[str, Tenso
         # Each channel gets an equal part of the grey filter, and a colour of its own to tell it from the others.
         colours = weight[:, torch.arange(channels) % 3]
         weight = weight.sum(1, keepdim=True) / channels + colours - colours.mean(1, keepdim=True)
-    resized = F.adaptive_avg_pool2d(weight, embed.patch[:2]) * weight[0, 0].numel() / math.prod(embed.patch)
+    resized = (
+        F.adaptive_avg_pool2d(weight, (embed.patch[0], embed.patch[1])) * weight[0, 0].numel() / math.prod(embed.patch)
+    )
     filters = resized.movedim(1, -1)[:, :, :, None].expand(-1, -1, -1, math.prod(embed.patch[2:]), -1)
     return state | {"proj.weight": filters.flatten(1)}
 

@@ -18,7 +18,7 @@ from monai_dilated.layers.pixel_transformer import PixelTransformer
 from monai_dilated.layers.selective_kernel import SelectiveKernel
 from monai_dilated.nets.base import SegmentationNet, require_count, require_counts
 
-LIGHT = {"features": (16, 32, 64, 128, 128), "dense_kernels": False, "transformer_depth": 2}
+LIGHT: dict[str, Any] = {"features": (16, 32, 64, 128, 128), "dense_kernels": False, "transformer_depth": 2}
 
 
 class UpStage(nn.Module):
@@ -30,7 +30,7 @@ class UpStage(nn.Module):
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         # Doubling and cropping, where resizing to an odd size would shift the features against the skip's.
         x = F.interpolate(x, scale_factor=2.0, mode="bilinear" if x.ndim == 4 else "trilinear").to(skip.dtype)
-        x = x[(..., *(slice(n) for n in skip.shape[2:]))]
+        x = x[(slice(None), slice(None), *(slice(n) for n in skip.shape[2:]))]
         x = torch.cat([skip.movedim(1, -1), x.movedim(1, -1)], dim=-1).movedim(-1, 1)
         return self.convs(self.attention(x))
 
@@ -99,12 +99,13 @@ class STCUNet(SegmentationNet):
         return cls(spatial_dims, in_channels, out_channels, **LIGHT | options)
 
     def predict(self, image: Tensor) -> list[Tensor]:
-        x, skips = channels_last(image), []
+        x = channels_last(image)
+        skips: list[Tensor] = []
         for stage, refine in zip(self.encoder, self.refine):
             x = stage(self.pool(x) if skips else x)
             skips.append(refine(x))
         x = skips.pop()
-        decoded = []
+        decoded: list[Tensor] = []
         for stage in self.decoder:
             x = stage(x, skips.pop())
             decoded = [x, *decoded] if self.training else [x]

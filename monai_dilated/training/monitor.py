@@ -48,7 +48,7 @@ class Monitor:
         self.bar.update(min(budget.progress - self.bar.n, 1 - self.bar.n))
         if not self.stops_done and self.validator is not None:
             # Until one is timed: validation costs about as much for each case as an epoch of training does.
-            cases = len(self.validator.data_loader) / len(self.trainer.data_loader.volumes)
+            cases = len(self.validator.cases) / len(self.trainer.patches.volumes)
             budget.reserve_s = min(cases * state.epoch_length * budget.step_s, self.most_reserve_s)
         if int(budget.progress * self.stops) > self.stops_done:
             self.stops_done, left_s = int(budget.progress * self.stops), budget.seconds_left()

@@ -2,7 +2,6 @@
 
 import time
 
-
 _LAUNCH_S = 10  # left over for Python to start and to exit; a second a minute in a short run
 
 

@@ -53,7 +53,7 @@ class PatchTrainer(SupervisedTrainer):
             inferer=inferer, train_handlers=train_handlers, decollate=False,
         )  # fmt: skip
         self.augmentation, self.schedule, self.precision = augmentation, schedule, check_precision(precision)
-        self.max_grad_norm, self.seed = max_grad_norm, seed
+        self.patches, self.max_grad_norm, self.seed = patches, max_grad_norm, seed
         self.budget = Budget(max_epochs and max_epochs * length, None, 0.0)
         self.base_rates = [group["lr"] for group in optimizer.param_groups]
         self.add_event_handler(Events.STARTED, lambda: self.budget.resume())

@@ -31,6 +31,7 @@ class CaseValidator(Evaluator):
         orientation: str | None = None,
     ) -> None:
         super().__init__(device, data, decollate=False)
+        self.cases = data
         self.network, self.label_ids, self.orientation = network, label_ids[1:], orientation
         self.preprocessing, self.inferer, self.postprocessing = preprocessing, inferer, postprocessing
         self._scores: list[np.ndarray] = []

@@ -60,7 +60,11 @@ class PatchAugmentation:
         warped = _chance(self.warp_probability)
         angle = _uniform(-self.rotate, self.rotate) * warped + math.pi / 2 * int(_uniform(0, 4)) * self.quarter_turns
         if not (warped or angle):
-            middle = (..., *(slice((old - n) // 2, (old + n) // 2) for old, n in zip(crop, self.roi_size)))
+            middle = (
+                slice(None),
+                slice(None),
+                *(slice((old - n) // 2, (old + n) // 2) for old, n in zip(crop, self.roi_size)),
+            )
             return image[middle].float(), label[middle].long()
         matrix = torch.eye(dims)
         matrix[:2, :2] = torch.tensor([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])

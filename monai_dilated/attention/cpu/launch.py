@@ -18,12 +18,13 @@ import numpy as np
 import torch
 
 # `_nrt=False`: kernels allocate nothing, so they can do without reference counts.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _openmp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _process = os.getpid()
 
-inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+inlined = numba.njit(forceinline=True, **_INLINED)
 
 
 def kernel(function: Callable) -> Any:

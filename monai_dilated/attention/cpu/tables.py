@@ -91,7 +91,7 @@ def build_tables(sizes: tuple[int, ...], kernel: tuple[int, ...], dilation: tupl
     slot_share = np.full_like(block_tokens, -1)
     slot_share[shared[np.argsort(block_tokens[shared], kind="stable")]] = np.arange(len(shared))
 
-    key_slot, key_lanes, key_bias, quad_key, quad_slot = [], [], [], [], []
+    key_slot, key_lanes, key_bias, quad_key, quad_slot = (list[np.ndarray]() for _ in range(5))
     for choice in product(*(zip(a.key_lanes, a.key_bias) for a in axes)):
         bits = reduce(np.bitwise_and.outer, [bits for bits, _ in choice]).ravel()
         slot = _combine([np.arange(len(rows)) for _, rows in choice], box)
@@ -135,8 +135,8 @@ def _lane_places(sizes: Sequence[int], kernel: Sequence[int], dilation: Sequence
     while places.shape[1] < lanes:
         edges = places.max(axis=1) + 1
         change = [
-            math.prod(tiling(*along, 2 * edge)) / math.prod(tiling(*along, edge))
-            for *along, edge in zip(sizes, kernel, dilation, edges)
+            math.prod(tiling(n, w, d, 2 * edge)) / math.prod(tiling(n, w, d, edge))
+            for n, w, d, edge in zip(sizes, kernel, dilation, edges)
         ]
         axis = len(sizes) - 1 - int(np.argmin(change[::-1]))  # in a tie, the axis whose tokens are adjacent
         shifted = places.copy()

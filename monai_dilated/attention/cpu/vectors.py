@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = vars(config)["CPU_FEATURES"]  # NUMBA_CPU_FEATURES
+_FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN is None else _CHOSEN
 LANES = 16 if "+avx512f" in _FEATURES else 8  # one register with AVX-512 or AVX2, two with Arm's Neon
 
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
@@ -32,6 +33,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _VECTOR = VectorType()
+intrinsic: Callable[[Callable], Any] = extending.intrinsic  # its own annotation keeps the first parameter
 Vector = Any  # for annotations: vectors exist only in compiled code
 
 
@@ -167,10 +169,10 @@ def read(_: Any, address: Any, index: Any, bfloat16: Any) -> Any:
         result = cgutils.alloca_once(builder, _FLOATS)
         with builder.if_else(args[2]) as (narrow, wide):
             with narrow:
-                halves = builder.load(_in_tensor(builder, *args[:2], _HALVES), align=2)
+                halves = builder.load(_in_tensor(builder, args[0], args[1], _HALVES), align=2)
                 builder.store(builder.bitcast(builder.shl(builder.zext(halves, _INTS), _ints(16)), _FLOATS), result)
             with wide:
-                builder.store(builder.load(_in_tensor(builder, *args[:2], _FLOATS), align=4), result)
+                builder.store(builder.load(_in_tensor(builder, args[0], args[1], _FLOATS), align=4), result)
         return builder.load(result)
 
     return _VECTOR(types.intp, types.intp, types.boolean), build
@@ -187,9 +189,9 @@ def write(_: Any, address: Any, index: Any, bfloat16: Any, vector: Any) -> Any:
                 odd = builder.and_(builder.lshr(bits, _ints(16)), _ints(1))
                 rounded = builder.lshr(builder.add(builder.add(bits, _ints(0x7FFF)), odd), _ints(16))
                 rounded = builder.select(builder.fcmp_unordered("uno", args[3], args[3]), _ints(0x7FC0), rounded)
-                builder.store(builder.trunc(rounded, _HALVES), _in_tensor(builder, *args[:2], _HALVES), align=2)
+                builder.store(builder.trunc(rounded, _HALVES), _in_tensor(builder, args[0], args[1], _HALVES), align=2)
             with wide:
-                builder.store(args[3], _in_tensor(builder, *args[:2], _FLOATS), align=4)
+                builder.store(args[3], _in_tensor(builder, args[0], args[1], _FLOATS), align=4)
 
     return types.void(types.intp, types.intp, types.boolean, vector), build
 
