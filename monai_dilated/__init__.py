@@ -3,7 +3,7 @@
 import monai.networks.nets
 
 from monai_dilated import components, entry
-from monai_dilated.api import evaluate, segment, train
+from monai_dilated.api import check, evaluate, segment, train
 from monai_dilated.attention import neighborhood_attention
 from monai_dilated.errors import InputError
 from monai_dilated.layers.neighborhood import NeighborhoodAttention
@@ -16,6 +16,7 @@ __all__ = [
     "InputError",
     "NeighborhoodAttention",
     "STCUNet",
+    "check",
     "components",
     "entry",
     "evaluate",

@@ -10,10 +10,12 @@ from nibabel.spatialimages import SpatialImage
 
 from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.model import find_config
+from monai_dilated.bundle.plan import Plan
 from monai_dilated.errors import InputError, plain_errors
 from monai_dilated.evaluation.job import run_evaluation
 from monai_dilated.inference.job import run_segmentation, segment_one
 from monai_dilated.training.job import run_training
+from monai_dilated.training.preparation import run_check
 
 Place = str | PathLike
 DEFAULT_RECIPE = "dilated_unet_synapse"
@@ -25,8 +27,8 @@ def train(
     """Train on the labelled scans in `data`, and write a complete bundle to `output`.
 
     Args:
-        data: a folder with `imagesTr` and `labelsTr`.
-        output: a new folder.
+        data: a folder of scans and labels, or a CSV file or MONAI datalist of them.
+        output: a new folder, or that of an unfinished run to resume.
         bundle: the recipe: the name of a bundle in the package, or a bundle's folder.
         overlay: a config to lay over the recipe: a file, or the name of one in the bundle, such as "paper".
         options: entries of `train.json`, such as `minutes=30`; nested ones as `**{"network_def#depths": "small"}`.
@@ -37,13 +39,27 @@ def train(
     Raises:
         InputError: a file or an option is wrong.
     """
+    with plain_errors():
+        return run_training(_recipe(bundle, overlay, {"dataset_dir": Path(data), "output_dir": Path(output)} | options))
+
+
+def check(data: Place, bundle: Place = DEFAULT_RECIPE, overlay: Place | None = None, **options: Any) -> Plan:
+    """Check a data set as `train` would, and its test scans too; print what it holds; and return the plan.
+
+    Raises:
+        InputError: with every problem in its `problems`, if there are several.
+    """
+    with plain_errors():
+        return run_check(_recipe(bundle, overlay, {"dataset_dir": Path(data)} | options))
+
+
+def _recipe(bundle: Place, overlay: Place | None, options: dict[str, Any]) -> Config:
     files = [find_config(Path(bundle), "train.json")]
     if overlay is not None:
         files.append(
             Path(overlay) if Path(overlay).is_file() else find_config(Path(bundle), f"{Path(overlay).stem}.json")
         )
-    with plain_errors():
-        return run_training(Config.read(files, {"dataset_dir": Path(data), "output_dir": Path(output)} | options))
+    return Config.read(files, options)
 
 
 def segment(

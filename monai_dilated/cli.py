@@ -10,13 +10,14 @@ from typing import Any
 from fire.parser import DefaultParseValue
 
 from monai_dilated import __version__
-from monai_dilated.api import DEFAULT_RECIPE, evaluate, segment, train
+from monai_dilated.api import DEFAULT_RECIPE, check, evaluate, segment, train
 from monai_dilated.bundle.options import EVALUATE_OPTIONS, PATH_OPTIONS, SEGMENT_OPTIONS, TRAIN_OPTIONS
 from monai_dilated.demo import run_demo
 from monai_dilated.errors import InputError, exit_on_bad_input
 from monai_dilated.runtime import SEGMENTING_BLOCK, TRAINING_BLOCK, keep_freed_memory
 
-_SWITCHES = ("preview", "probabilities", "largest_component", "mirror")
+_POSITIONAL = ("dataset_dir", "output_dir", "mask_dir", "truth_dir")
+_SWITCHES = ("preview", "probabilities", "largest_component", "mirror", "tensorboard")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -24,20 +25,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         words, options = _split_options(sys.argv[1:] if argv is None else argv)
         arguments = _parser().parse_args(words)
         keep_freed_memory(TRAINING_BLOCK if arguments.command == "train" else SEGMENTING_BLOCK)
-        try:
-            if arguments.command == "train":
-                train(arguments.data, arguments.output, arguments.bundle, arguments.overlay, **options)
-            elif arguments.command == "segment":
-                segment(arguments.scans, arguments.model, arguments.output, **options)
-            elif arguments.command == "evaluate":
-                options.setdefault("dataset_dir", arguments.scans)
-                evaluate(arguments.masks, arguments.truth, arguments.output, arguments.model, **options)
-            elif options:
-                raise InputError(f"--{next(iter(options))} is not an option of the demo. Try --help.")
-            else:
-                run_demo(arguments.output or Path(tempfile.mkdtemp(prefix="monai-dilated-demo-")))
-        except KeyboardInterrupt:
-            raise SystemExit(130) from None
+        if arguments.command == "train":
+            train(arguments.data, arguments.output, arguments.bundle, arguments.overlay, **options)
+        elif arguments.command == "check":
+            check(arguments.data, arguments.bundle, arguments.overlay, **options)
+        elif arguments.command == "segment":
+            segment(arguments.scans, arguments.model, arguments.output, **options)
+        elif arguments.command == "evaluate":
+            options.setdefault("dataset_dir", arguments.scans)
+            evaluate(arguments.masks, arguments.truth, arguments.output, arguments.model, **options)
+        elif options:
+            raise InputError(f"--{next(iter(options))} is not an option of the demo. Try --help.")
+        else:
+            run_demo(arguments.output or Path(tempfile.mkdtemp(prefix="monai-dilated-demo-")))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,19 +45,23 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str, options: Mapping[str, str], output: str) -> argparse.ArgumentParser:
-        lines = [f"  --{key:18} {meaning}" for key, meaning in options.items() if not key.endswith("_dir")]
+    def command(name: str, summary: str, options: Mapping[str, str], output: str | None) -> argparse.ArgumentParser:
+        lines = [f"  --{key:18} {meaning}" for key, meaning in options.items() if key not in _POSITIONAL]
         epilog = "\n".join(["entries of the bundle's config (any other can be set too):", *lines]) if lines else None
         formatter = argparse.RawDescriptionHelpFormatter
         added = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=formatter)
-        added.add_argument("-o", "--output", type=Path, required=bool(options), help=output)
+        if output:
+            added.add_argument("-o", "--output", type=Path, required=bool(options), help=output)
         return added
 
     command("demo", "Train on phantoms and segment an unseen one.", {}, "a new folder; by default a temporary one")
-    training = command("train", "Train a model on labelled scans.", TRAIN_OPTIONS, TRAIN_OPTIONS["output_dir"])
-    training.add_argument("data", type=Path, help=TRAIN_OPTIONS["dataset_dir"])
-    training.add_argument("--bundle", default=DEFAULT_RECIPE, help="the recipe: a name or a folder (%(default)s)")
-    training.add_argument("--overlay", help="a config to lay over the recipe: a file, or a name such as paper")
+    for training in (
+        command("check", "List a data set's problems, its contents and its plan.", TRAIN_OPTIONS, None),
+        command("train", "Train a model on labelled scans, or resume.", TRAIN_OPTIONS, TRAIN_OPTIONS["output_dir"]),
+    ):
+        training.add_argument("data", type=Path, help=TRAIN_OPTIONS["dataset_dir"])
+        training.add_argument("--bundle", default=DEFAULT_RECIPE, help="the recipe: a name or a folder (%(default)s)")
+        training.add_argument("--overlay", help="a config to lay over the recipe: a file, or a name such as paper")
     segmenting = command(
         "segment", "Segment scans with a trained model.", SEGMENT_OPTIONS, SEGMENT_OPTIONS["output_dir"]
     )

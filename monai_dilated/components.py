@@ -2,7 +2,7 @@
 
 from monai_dilated.inference.cohort import CohortEvaluator
 from monai_dilated.inference.inferer import StreamingInferer
-from monai_dilated.training.job import starting_network
+from monai_dilated.training.finetune import starting_network
 from monai_dilated.training.loss import BalancedDiceCELoss
 from monai_dilated.training.sampler import PatchSampler
 from monai_dilated.training.schedule import WarmupPolynomial

@@ -12,6 +12,7 @@ SMALL_RECIPE = {
     "batch_size": 8,
     "learning_rate": 0.003,
     "validations": 2,
+    "augmentation#appearance_probability": 0,  # a phantom's organs differ in little but brightness
     "network_def#feature_size": 32,
     "network_def#depths": [2, 2],
     "network_def#dilations": [2, 1],

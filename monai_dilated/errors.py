@@ -1,11 +1,21 @@
 """The error for bad input, and how commands report it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """A file or an option is wrong. The message is one line that names it, the cause and the cure."""
+
+    problems: Sequence[str] = ()  # all of them, if there are several
+
+    @classmethod
+    def of_several(cls, problems: Sequence[str]) -> "InputError":
+        if len(problems) == 1:
+            return cls(problems[0])
+        error = cls(f"{len(problems)} problems. The first: {problems[0]}")
+        error.problems = problems
+        return error
 
 
 def root_cause(error: BaseException) -> BaseException:
@@ -41,4 +51,8 @@ def exit_on_bad_input() -> Iterator[None]:
         with plain_errors():
             yield
     except (InputError, OSError) as error:
-        raise SystemExit(f"error: {describe(error)}") from None
+        problems = getattr(error, "problems", ())
+        lines = [*problems, f"{len(problems)} problems, listed above."] if problems else [describe(error)]
+        raise SystemExit("\n".join(f"error: {line}" for line in lines)) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -7,7 +7,7 @@ from tests.helpers import ROOT, python
 
 PACKAGE = ROOT / "monai_dilated"
 # Each part may import those before it. The first three know tensors only.
-ORDER = "attention layers nets errors runtime io bundle transforms data evaluation inference training"
+ORDER = "attention layers nets errors runtime shards io bundle transforms data evaluation inference training"
 ORDER += " components entry api demo cli"
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
@@ -13,7 +14,7 @@ from monai.bundle import ConfigParser
 
 from monai_dilated.errors import InputError, describe, root_cause
 
-_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_WORDS = {"true": True, "false": False, "null": None}
 
 
 def map_strings(value: Any, function: Callable[[str], Any]) -> Any:
@@ -35,6 +36,8 @@ def references(value: Any) -> set[str]:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. Check the path.") from None
     except ValueError as error:
         raise InputError(f"{path}: is not valid JSON ({describe(error)}). Correct it in a text editor.") from error
 
@@ -45,7 +48,9 @@ class Config:
     def __init__(self, values: Mapping[str, Any], folder: Path) -> None:
         # On the command line, `--flag false` arrives as a string, which would count as true.
         self.values = {
-            key: value if key == "_meta_" else map_strings(value, lambda text: _WORDS.get(text.lower(), text))
+            key: value
+            if key in ("_meta_", "labels")
+            else map_strings(value, lambda text: _WORDS.get(text.lower(), text))
             for key, value in values.items()
         }
         root = self.values.get("bundle_root")
@@ -68,7 +73,7 @@ class Config:
 
     def __getitem__(self, key: str) -> Any:
         if self._parser is None:
-            self._parser = ConfigParser(map_strings(self.values, str))
+            self._parser = ConfigParser(map_strings(self.values | {"labels": None}, str))
         try:
             return self._parser.get_parsed_content(key)
         except (RuntimeError, ValueError, KeyError, ModuleNotFoundError) as error:
@@ -84,7 +89,7 @@ class Config:
 
     def check_options(self, declared: Iterable[str]) -> None:
         """Refuse a top-level entry that nothing reads: it is a mistyped option."""
-        known = {*declared, *references(self.values), "_meta_", "initialize", "finalize"}
+        known = {*declared, *references(self.values | {"labels": None}), "_meta_", "initialize", "finalize"}
         for key in self.values.keys() - known:
             close = difflib.get_close_matches(key, known, n=1)
             raise InputError(
@@ -119,6 +124,29 @@ class Config:
         if self[key] not in (True, False):
             raise InputError(f"--{key} must be true or false, got {self[key]!r}.")
         return bool(self[key])
+
+    def named_ids(self, key: str) -> dict[str, list[int]]:
+        """An option that gives names to lists of label ids. The names are the user's text, so MONAI never sees them."""
+        value = self.values[key] or {}
+        lists = value.values() if isinstance(value, dict) else [None]
+        if not all(isinstance(ids, list) and ids and all(isinstance(i, int) and i > 0 for i in ids) for ids in lists):
+            raise InputError(f"""--{key} must name lists of label ids, as in '{{"kidneys": [2, 3]}}', got {value!r}.""")
+        return {str(name): ids for name, ids in value.items()}
+
+    def with_references(self, keys: Iterable[str]) -> dict[str, Any]:
+        """These entries and all that they refer to, as JSON."""
+        found = set(keys)
+        while missing := references([self.values[key] for key in found]) - found:
+            found |= missing
+        return self.to_json(sorted(found - {"bundle_root"}))
+
+    def copy(self) -> "Config":
+        return Config(self.values, self.root / "configs")
+
+    def settle_device(self) -> None:
+        """Under `torchrun`, each process takes a GPU of its own."""
+        if self.device().type == "cuda" and self["device"] == "cuda" and "LOCAL_RANK" in os.environ:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 
     def device(self) -> torch.device:
         try:

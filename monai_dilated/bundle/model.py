@@ -1,7 +1,6 @@
 """Finding bundles, and opening a trained one."""
 
 import hashlib
-from importlib import resources
 from pathlib import Path
 
 from torch import nn
@@ -17,7 +16,8 @@ WEIGHTS, PLAN = Path("models/model.pt"), Path("models/plan.json")
 
 def find_config(bundle: str | Path, name: str) -> Path:
     """`configs/<name>` of a bundle, given as a folder or as the name of one that comes with the package."""
-    shipped = Path(str(resources.files("monai_dilated.bundles")))
+    package = Path(__file__).parents[1]
+    shipped = (package if (package / "bundles").is_dir() else package.parent) / "bundles"  # in a wheel, or a checkout
     for folder in (Path(bundle).expanduser(), shipped / bundle):
         if (folder / "configs" / name).is_file():
             return folder / "configs" / name

@@ -12,22 +12,32 @@ _SHARED = {
 }
 
 TRAIN_OPTIONS = {
-    "dataset_dir": "the folder with imagesTr, labelsTr and, optionally, dataset.json",
-    "output_dir": "a new folder for the trained bundle",
+    "dataset_dir": "a folder of scans and labels, or a CSV file or MONAI datalist of them",
+    "output_dir": "a new folder for the trained bundle, or that of an unfinished run",
     "epochs": "passes over the training slices; 100 if neither this nor minutes is given",
     "minutes": "fit the whole run, preparation and validation included, into this time",
     "pretrained": "true for ImageNet weights from Swin-T, a file of them, or false for none",
-    "batch_size": "patches in a step",
+    "batch_size": "patches in a step, for each process; by default 6 in 2D and 2 in 3D, or what fits the memory",
     "learning_rate": "the highest learning rate",
-    "roi_size": "the patch: two lengths for axial slices, three for 3D",
+    "roi_size": "the patch: two lengths for axial slices, three for 3D; by default from the data",
     "context_slices": "neighbouring slices on each side that a 2D network sees",
     "spacing_mm": "the network's voxel size; by default from the data",
     "whole_slices": "resize each slice to roi_size, whatever its spacing",
     "clip": "the lowest and highest voxel value; by default from the data for CT, and none otherwise",
+    "modality": "CT, or anything else to standardise each scan by itself; by default from the data",
+    "labels": """the labels' names: a dataset.json, or such as '{"1": "liver"}'""",
+    "merge_labels": """labels to learn as one, such as '{"kidneys": [2, 3]}'""",
+    "ignore_label": "the id that marks voxels that were not annotated",
     "keep_labels": "the label ids to learn; the others become background",
     "flip_axes": "axes to mirror at random: 0 left-right, 1 front-back, 2 head-foot",
     "swap_sides": "swap left and right labels when mirroring along axis 0",
     "val_fraction": "the share of cases kept for validation",
+    "fold": "validate on this fold, from 0; or all, to train every fold and leave an ensemble",
+    "folds": "the number of folds",
+    "finetune": "a trained bundle whose network and weights to start from",
+    "cache_dir": "where to keep the preprocessed cases, and leave them for other runs",
+    "checkpoint_minutes": "how often the run is saved for resuming",
+    "tensorboard": "also log to TensorBoard",
     "validations": "how often in a run the model is validated and saved",
     "seed": "decides the split, the first weights and the patches",
 } | _SHARED
@@ -67,6 +77,8 @@ PATH_OPTIONS = (
     "patients",
     "compare",
     "ensemble",
+    "finetune",
+    "cache_dir",
 )
 
 

@@ -18,12 +18,16 @@ class Intensity:
     std: float = 1.0
     hounsfield: bool = False  # whether scans must be in Hounsfield units
 
+    def __str__(self) -> str:
+        return "clipped to {:g}..{:g} and standardised".format(*self.clip) if self.clip else "standardised scan by scan"
+
 
 @dataclass(frozen=True)
 class Label:
     id: int
     name: str
     volume_ml: tuple[float, float] | None = None  # smallest and largest among the training cases that have it
+    merged_ids: tuple[int, ...] = ()  # further ids in the label files that count as this one
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Plan:
     intensity: Intensity
     labels: tuple[Label, ...]  # one for each output of the network, background first
     pictures: bool = False  # whether the cases are pictures, or volumes
+    ignore_label: int | None = None  # marks what was not annotated
 
     @property
     def label_ids(self) -> list[int]:

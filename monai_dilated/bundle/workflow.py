@@ -42,7 +42,7 @@ def on_command_line() -> bool:
 
 def _paths_as_typed(values: dict[str, Any]) -> dict[str, Any]:
     """MONAI's command line reads `1.10` as a number and `a,b` as a tuple, and its parser turns `#` into `::`."""
-    keys = values.keys() & PATH_OPTIONS
+    keys = {key for key in values.keys() & PATH_OPTIONS if not (key == "labels" and isinstance(values[key], dict))}
     paths = {key: map_strings(values[key], lambda text: Path(text.replace("::", "#"))) for key in keys}
     for word, following in zip(sys.argv, [*sys.argv[1:], ""]) if on_command_line() else ():
         option, equals, value = word.partition("=")

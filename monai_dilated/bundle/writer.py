@@ -1,5 +1,6 @@
 """Writing a training run as a complete bundle, whose inference config holds literal values."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,10 @@ from torch import nn
 
 from monai_dilated.bundle.config import Config, map_strings, read_json, references
 from monai_dilated.bundle.model import INFERENCE_ENTRIES, PLAN, WEIGHTS
+from monai_dilated.bundle.options import PATH_OPTIONS
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.bundle.text import plain_for_config
-from monai_dilated.errors import InputError
 from monai_dilated.io.atomic import atomic_file, write_json, write_text
-
-
-def check_destination(config: Config, folder: Path) -> None:
-    """Training never replaces anything, and never writes into the bundle it starts from."""
-    if folder.resolve().is_relative_to(config.root):
-        raise InputError(f"{folder}: lies in the bundle that training starts from. Choose another output folder.")
-    if (folder / WEIGHTS).exists():
-        raise InputError(f"{folder}: already holds a trained model. Choose another output folder.")
-    for name in ("configs", "docs/README.md", "training", "LICENSE"):
-        if (folder / name).exists() and not (folder / PLAN).exists():
-            raise InputError(
-                f"{folder}: already holds {name}, which training would replace. Choose another output folder."
-            )
 
 
 def inference_config(values: dict[str, Any], template: dict[str, Any]) -> dict[str, Any]:
@@ -45,11 +33,11 @@ def inference_config(values: dict[str, Any], template: dict[str, Any]) -> dict[s
     return result
 
 
-def write_configs(config: Config, plan: Plan, folder: Path) -> None:
+def write_configs(config: Config, plan: Plan, folder: Path, ensemble: Sequence[str] = ()) -> None:
     """Everything but the weights and the model card."""
     # Paths stay out: they name the user's machine, and MONAI would misread some.
     values = config.to_json(key for key in config.values if key != "_meta_")
-    values |= {"bundle_root": ".", "dataset_dir": None, "output_dir": None}
+    values |= dict.fromkeys(values.keys() & PATH_OPTIONS) | {"bundle_root": "."}
     metadata = read_json(config.root / "configs/metadata.json")
     metadata |= {
         "monai_version": monai.__version__,
@@ -66,7 +54,8 @@ def write_configs(config: Config, plan: Plan, folder: Path) -> None:
     write_json(folder / PLAN, plan.to_json())
     write_json(folder / "configs/train.json", values)
     write_json(
-        folder / "configs/inference.json", inference_config(values, read_json(config.root / "configs/inference.json"))
+        folder / "configs/inference.json",
+        inference_config(values, read_json(config.root / "configs/inference.json") | {"ensemble": list(ensemble)}),
     )
     write_json(folder / "configs/metadata.json", metadata)
     for name in ("LICENSE", "configs/evaluate.json"):

@@ -7,7 +7,13 @@ from collections.abc import Sequence
 from monai_dilated.errors import InputError
 from monai_dilated.io.sources import Source
 
-_ROLES = "segmentation|seg|mask|pred|prediction|trans|labels?|gt|truth|images?|imaging|img|volume"
+IMAGE_WORDS = "images?|imaging|imgs?|volumes?|scans?"
+LABEL_WORDS = "segmentations?|segs?|masks?|labels?|gt|truth"
+_ROLES = f"{IMAGE_WORDS}|{LABEL_WORDS}|pred|prediction|trans"
+
+
+def is_label_name(name: str) -> bool:
+    return bool(re.search(rf"(?<![a-z])({LABEL_WORDS})(?![a-z])", name.casefold().rpartition("/")[2]))
 
 
 def case_key(name: str) -> tuple[str, ...]:

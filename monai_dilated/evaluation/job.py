@@ -6,11 +6,12 @@ from dataclasses import asdict
 from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.model import PLAN, read_plan
 from monai_dilated.bundle.options import EVALUATE_OPTIONS
-from monai_dilated.data.cases import read_description
+from monai_dilated.data.description import read_description
 from monai_dilated.data.pairing import pair_by_name
 from monai_dilated.data.patients import read_patients
 from monai_dilated.errors import InputError
@@ -36,7 +37,7 @@ def run_evaluation(config: Config) -> dict[str, Rows]:
         config.path("output_dir"),
         config.number("pictures", Integral),
     )
-    truths, rules = find_sources([truth_dir], join_channels=False, with_masks=True), _rules(config, truth_dir)
+    truths, rules = find_sources([truth_dir], joined=False, with_masks=True), _rules(config, truth_dir)
     for name in (_REPORT, *(f"{table}.csv" for table in _TABLES)):
         if (folder / name).exists() and not (folder / _RECORD).exists():
             raise InputError(f"{folder / name}: exists and is not from an earlier run. Choose another output folder.")
@@ -68,7 +69,7 @@ def write_results(results: Results, folder: Path, pictures: int) -> dict[str, Ro
 
 
 def _masks(truths: Sequence[Source], folder: Path) -> dict[Source, Source | None]:
-    found = find_sources([folder], join_channels=False, with_masks=True)
+    found = find_sources([folder], joined=False, with_masks=True)
     pairs: dict[Source, Source | None] = (
         {truths[0]: found[0]} if folder.is_file() and len(truths) == len(found) == 1 else pair_by_name(truths, found)
     )
@@ -100,29 +101,16 @@ def _scans(config: Config, truth_dir: Path, truths: Sequence[Source]) -> dict[So
 
 
 def _rules(config: Config, truth_dir: Path) -> Rules:
-    regions, protocol = config["regions"] or {}, config["protocol"]
-    if not isinstance(regions, dict) or not all(
-        isinstance(ids, list) and ids and all(isinstance(i, int) and i > 0 for i in ids) for ids in regions.values()
-    ):
-        raise InputError(f"""--regions must name lists of label ids, as in '{{"kidneys": [2, 3]}}', got {regions!r}.""")
-    if protocol not in (None, *PROTOCOLS):
-        raise InputError(f"--protocol must be one of {', '.join(PROTOCOLS)}, got {protocol!r}.")
-    has_plan = config.values["labels"] is None and (config.root / PLAN).is_file()
-    if has_plan:
-        names = {label.id: label.name for label in read_plan(config.root).labels}
-    elif config.values["labels"] is not None:
-        if not config.path("labels").is_file() or not (
-            names := read_description(config.path("labels")).label_names or {}
-        ):
-            raise InputError(f'{config.path("labels")}: is not a JSON file with "labels", such as a dataset.json.')
-    else:
-        names = read_description(truth_dir.absolute().parent / "dataset.json").label_names or {}
-    return Rules(
-        names=names,
-        only_named=has_plan,
-        regions={str(name): ids for name, ids in regions.items()},
-        tolerance_mm=config.number("tolerance_mm"),
-        protocol=protocol,
-        seed=config.number("seed", Integral),
-        orientation=check_orientation(config["orientation"]),
-    )
+    if config["protocol"] not in (None, *PROTOCOLS):
+        raise InputError(f"--protocol must be one of {', '.join(PROTOCOLS)}, got {config['protocol']!r}.")
+    settings: dict[str, Any] = {
+        "regions": config.named_ids("regions"),
+        "tolerance_mm": config.number("tolerance_mm"),
+        "protocol": config["protocol"],
+        "seed": config.number("seed", Integral),
+        "orientation": check_orientation(config["orientation"]),
+    }
+    if config.values["labels"] is None and (config.root / PLAN).is_file():
+        return Rules.of_plan(read_plan(config.root), **settings)
+    description = read_description(truth_dir.absolute().parent / "dataset.json", config.values["labels"])
+    return Rules(description.label_names or {}, ignore_label=description.ignore_label, **settings)

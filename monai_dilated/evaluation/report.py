@@ -50,7 +50,7 @@ def render_report(results: Results, tables: dict[str, Rows], pictures: int) -> s
 
 def _picture(pair: Pair, results: Results) -> dict[str, Any]:
     """A scan that is absent or unreadable spoils no score, so the contours are then drawn on black."""
-    file, mask, truth = pair.read(results.rules.orientation)
+    file, mask, truth = pair.read(results.rules)
     voxels, note = (
         np.broadcast_to(np.uint8(0), file.voxels.shape),
         "The scan was not given, so only the contours are drawn.",

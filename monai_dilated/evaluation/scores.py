@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from monai_dilated.data.cases import HIGHEST_ID, label_ids_of, read_label
+from monai_dilated.bundle.plan import Plan
+from monai_dilated.data.cases import label_ids_of, read_label
+from monai_dilated.data.description import HIGHEST_ID
 from monai_dilated.evaluation.metrics import Geometry, count_scores, score_labels
 from monai_dilated.io.scan import Scan
 from monai_dilated.io.sources import Source, read_scan
@@ -19,12 +21,12 @@ class Pair:
     mask: Source | None  # None counts as an empty mask
     scan: Source | None = None  # for pictures of the case
 
-    def read(self, orientation: str | None) -> tuple[Scan, np.ndarray, np.ndarray]:
+    def read(self, rules: "Rules") -> tuple[Scan, np.ndarray, np.ndarray]:
         """The label file, and the ids of the mask and of the truth on its grid."""
-        file = read_scan(self.truth, orientation, is_label=True)
+        file = read_scan(self.truth, rules.orientation, is_label=True)
         truth = np.asfortranarray(label_ids_of(file, file))
-        mask = np.zeros_like(truth) if self.mask is None else read_label(self.mask, file, orientation)
-        return file, np.asfortranarray(mask), truth
+        mask = np.zeros_like(truth) if self.mask is None else read_label(self.mask, file, rules.orientation)
+        return file, *rules.apply(np.asfortranarray(mask), truth)
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,26 @@ class Rules:
     protocol: str | None = None
     seed: int = 0
     orientation: str | None = None
+    merged: Mapping[int, int] = field(default_factory=dict)  # ids in the files that count as others
+    ignore_label: int | None = None
+
+    @classmethod
+    def of_plan(cls, plan: Plan, **others: Any) -> "Rules":
+        """Score what a model learned, as it learned it."""
+        names = {label.id: label.name for label in plan.labels}
+        merged = {other: label.id for label in plan.labels for other in label.merged_ids}
+        return cls(names, only_named=True, merged=merged, ignore_label=plan.ignore_label, **others)
+
+    def apply(self, mask: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Merge ids, and blank in both whatever was not annotated."""
+        if self.ignore_label is not None:
+            annotated = truth != self.ignore_label
+            mask, truth = mask * annotated, truth * annotated
+        if self.merged:
+            ids = np.arange(HIGHEST_ID + 1, dtype=np.uint16)
+            ids[list(self.merged)] = list(self.merged.values())
+            mask, truth = ids[mask.T].T, ids[truth.T].T
+        return mask, truth
 
 
 @dataclass(frozen=True)
@@ -74,7 +96,7 @@ class Scores:
 
 
 def _score_case(pair: Pair, rules: Rules) -> tuple[Geometry, dict[int | str, dict[str, Any]]]:
-    file, mask, truth = pair.read(rules.orientation)
+    file, mask, truth = pair.read(rules)
     geometry = Geometry(file.shape, file.affine[:3, :3])
     rows: dict[Any, Any] = score_labels(mask, truth, geometry, rules.tolerance_mm, rules.protocol == "synapse")
     for name, ids in rules.regions.items():

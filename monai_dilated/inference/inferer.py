@@ -99,12 +99,7 @@ class StreamingInferer(Inferer):
             raise InputError(
                 "StreamingInferer takes one scan (1, channels, x, y, z), as the bundle's preprocessing leaves it."
             )
-        grid = Grid.from_meta(inputs.meta)
-        if inputs.shape[2:] != grid.shape or not np.allclose(inputs.affine.cpu().reshape(4, 4), grid.affine, atol=1e-3):
-            raise InputError(
-                "The scan was moved or resized after ToNetworkGridd. Take that transform out of preprocessing."
-            )
-        return grid
+        return Grid.of_image(inputs)
 
     def _logits(self, volume: Tensor, network: Callable) -> Iterator[Tensor]:
         fill = float(volume.amin())

@@ -1,28 +1,25 @@
 """A segmentation run: sources -> evaluator -> output folder."""
 
-import os
-import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
-import torch
 
-from monai_dilated.bundle.config import Config, references
+from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.model import INFERENCE_ENTRIES, WEIGHTS, read_plan, require, weights_digest
 from monai_dilated.bundle.options import SEGMENT_OPTIONS
 from monai_dilated.errors import InputError
 from monai_dilated.inference.cohort import CohortEvaluator
 from monai_dilated.inference.ensemble import load_network, other_members
 from monai_dilated.inference.outputs import OutputFolder
-from monai_dilated.inference.shards import own_shard
 from monai_dilated.io.nifti import nifti_like, scan_of_image
 from monai_dilated.io.records import PREVIEW, PROBABILITIES, digest
 from monai_dilated.io.search import find_sources, source_of
 from monai_dilated.io.sources import Source
 from monai_dilated.runtime import uses_bfloat16
+from monai_dilated.shards import own_shard
 
 _ENTRIES = ("imports", "run", "evaluator", "bundle_root", *INFERENCE_ENTRIES)
 _FLAGS = ("preview", "probabilities", "largest_component", "mirror", "check_values")
@@ -54,8 +51,7 @@ def run_segmentation(config: Config) -> list[Path]:
             _report(len(sources), sum(count for _, count in parts), failures, flagged, folder)
         shard.gather(None)  # torchrun ends all processes when one fails
     if failures:
-        first, *others = failures.values()
-        raise InputError(f"{len(failures)} of {len(sources)} scans failed; each is named above." if others else first)
+        raise InputError.of_several(list(failures.values()))
     return [folder / source.mask_name for source in sources]
 
 
@@ -75,12 +71,10 @@ def _check(config: Config) -> list[Config]:
     config.check_options([*_ENTRIES, *SEGMENT_OPTIONS])
     for key in _FLAGS:
         config.flag(key)
-    device = config.device()
-    if config["device"] == "cuda" and "LOCAL_RANK" in os.environ:
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    config.update({"device": str(device)})
+    config.settle_device()
     require(config.root, WEIGHTS)
-    return [config, *other_members(config, config.paths("ensemble") if config.values["ensemble"] else [])]
+    others = config.paths("ensemble") if config.values["ensemble"] else []  # the folds of a run lie inside it
+    return [config, *other_members(config, [config.root / p if (config.root / p).is_dir() else p for p in others])]
 
 
 def _evaluator(config: Config, members: Sequence[Config]) -> CohortEvaluator:
@@ -100,20 +94,15 @@ def _suited(sources: list[Source], for_pictures: bool) -> list[Source]:
 
 def _record(config: Config, members: Sequence[Config]) -> dict[str, Any]:
     """All that bears on a mask."""
-    keys = {*INFERENCE_ENTRIES, "evaluator"}
-    while missing := references([config.values[key] for key in keys]) - keys:
-        keys |= missing
     return {
         "weights_sha256": [weights_digest(member.root) for member in members],
         "versions": {name: version(name) for name in ("monai_dilated", "monai", "torch", "nibabel", "numpy")},
         "bfloat16": uses_bfloat16(config.device(), config["precision"]),
-        "config": config.to_json(sorted(keys - {"dataset", "bundle_root"})),
+        "config": config.with_references([*INFERENCE_ENTRIES, "evaluator"]) | {"device": config.device().type},
     }
 
 
 def _report(total: int, written: int, failures: dict[str, str], flagged: int, folder: Path) -> None:
-    for message in failures.values() if len(failures) > 1 else ():
-        print(f"error: {message}", file=sys.stderr)
     if len(failures) < total:
         earlier = total - written - len(failures)
         print(f"Wrote {written} mask(s) to {folder}" + (f"; {earlier} were finished already." if earlier else "."))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,8 +22,17 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    except RuntimeError as error:
+        if not isinstance(error.__context__, OSError):  # torch.save hides a full disk behind an error of its own
+            raise
+        raise OSError(error.__context__.errno, error.__context__.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, path: Path) -> None:
+    with source.open("rb") as original, atomic_file(path) as file:
+        shutil.copyfileobj(original, file)
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:

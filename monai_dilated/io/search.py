@@ -17,10 +17,10 @@ _MOST_CHANNELS = 8  # more files named _0000, _0001, ... are numbered cases
 _KNOWN = "NIfTI, NRRD, MHA, DICOM or a picture"
 
 
-def find_sources(paths: Sequence[Path], join_channels: bool = True, with_masks: bool = False) -> list[Source]:
+def find_sources(paths: Sequence[Path], joined: bool = True, with_masks: bool = False) -> list[Source]:
     """The scans in `paths`: files, folders (searched in depth) and .txt lists of those.
 
-    Masks that we wrote into a folder are passed over, unless `with_masks`.
+    Masks that we wrote into a folder are passed over, unless `with_masks`. For `joined`, see `join_channels`.
     """
     folders: dict[tuple[Path, Path], list[Path]] = defaultdict(list)  # (root, folder) -> files
     seen: set[Path] = set()
@@ -32,12 +32,10 @@ def find_sources(paths: Sequence[Path], join_channels: bool = True, with_masks: 
         root = path if path.is_dir() else path.parent
         for file in _walk(path, seen, with_masks) if path.is_dir() else [path]:
             folders[root, file.parent].append(file)
-    found = [
-        source for (root, folder), files in folders.items() for source in _in_folder(root, folder, files, join_channels)
-    ]
+    found = [source for (root, folder), files in folders.items() for source in _in_folder(root, folder, files, joined)]
     if not found:
         raise InputError(f"{', '.join(map(str, paths))}: holds no scan. Give {_KNOWN}, or a folder of them.")
-    return _tell_apart(list({source.files: source for source in found}.values()))
+    return tell_apart(list({source.files: source for source in found}.values()))
 
 
 def source_of(path: Path) -> Source:
@@ -68,11 +66,12 @@ def _walk(folder: Path, seen: set[Path], with_masks: bool) -> Iterator[Path]:
         seen.update((folder / record["file"]).resolve() for record in read_records(folder))
     for path in sorted(folder.iterdir()):
         is_litter = path.name.startswith(".") or path.name == "__MACOSX" or path.name.endswith((PREVIEW, PROBABILITIES))
-        if not is_litter and path.resolve() not in seen:
+        is_run = (path / "training/run.json").is_file()  # its masks and pictures are no scans
+        if not (is_litter or is_run) and path.resolve() not in seen:
             yield from _walk(path, seen, with_masks) if path.is_dir() else [path]
 
 
-def _in_folder(root: Path, folder: Path, files: list[Path], join_channels: bool) -> list[Source]:
+def _in_folder(root: Path, folder: Path, files: list[Path], joined: bool) -> list[Source]:
     place, plain, slices = PurePosixPath(*folder.relative_to(root).parts), [], []
     for file in dict.fromkeys(files):
         stem, kind = split_ending(file)
@@ -84,10 +83,10 @@ def _in_folder(root: Path, folder: Path, files: list[Path], join_channels: bool)
     named = [
         Source(f"{name}_series{number}" if len(series) > 1 else name, tuple(part), "dicom") for number, part in series
     ]
-    return (_join_channels(plain) if join_channels else plain) + named
+    return (join_channels(plain) if joined else plain) + named
 
 
-def _join_channels(sources: list[Source]) -> list[Source]:
+def join_channels(sources: Sequence[Source]) -> list[Source]:
     """nnU-Net's naming: `x_0000`, `x_0001` are the channels of the case `x`."""
     groups = defaultdict(list)
     for source in sorted(sources, key=lambda source: source.name):
@@ -100,12 +99,12 @@ def _join_channels(sources: list[Source]) -> list[Source]:
     return joined
 
 
-def _tell_apart(sources: list[Source]) -> list[Source]:
+def tell_apart(sources: list[Source]) -> list[Source]:
     """Names that collide, even by letter case alone, get their folders, then their endings, then numbers."""
 
     def by_folder(source: Source, rivals: list[Source]) -> str:
-        common = os.path.commonpath([_home(rival) for rival in rivals])
-        return str(PurePosixPath(*_home(source).relative_to(common).parts, PurePosixPath(source.name).name))
+        common = os.path.commonpath([rival.home for rival in rivals])
+        return str(PurePosixPath(*source.home.relative_to(common).parts, PurePosixPath(source.name).name))
 
     def by_ending(source: Source, rivals: list[Source]) -> str:
         endings = [_ending(s) for s in (source, *rivals)]
@@ -123,14 +122,9 @@ def _tell_apart(sources: list[Source]) -> list[Source]:
             return sorted(sources, key=lambda source: source.name)
         rename = steps.pop(0) if steps else by_number
         if rename is by_folder:  # those that differ in nothing else would lose their place in the tree
-            groups = {key: group for key, group in groups.items() if len({_home(s) for s in group}) > 1}  # type: ignore[assignment]
+            groups = {key: group for key, group in groups.items() if len({s.home for s in group}) > 1}  # type: ignore[assignment]
         rivals = [groups.get(source.name.casefold(), []) for source in sources]
         sources = [replace(s, name=rename(s, group)) if len(group) > 1 else s for s, group in zip(sources, rivals)]
-
-
-def _home(source: Source) -> Path:
-    """The folder in which the source has its name."""
-    return source.files[0].parents[source.format == "dicom"]
 
 
 def _ending(source: Source) -> str:

@@ -29,6 +29,11 @@ class Source:
     format: str
 
     @property
+    def home(self) -> Path:
+        """The folder in which it has its name."""
+        return self.files[0].parents[self.format == "dicom"]
+
+    @property
     def mask_name(self) -> str:
         return self.name + (".png" if self.format == "picture" else ".nii.gz")
 

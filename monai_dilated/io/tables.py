@@ -19,7 +19,7 @@ def read_lines(path: Path) -> list[str]:
         raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8, or from a spreadsheet as CSV UTF-8.") from error
 
 
-def read_csv(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
+def read_csv(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> list[dict[str, str]]:
     """The rows below the first line that names all `columns`, in any letter case and with any usual separator."""
     lines = read_lines(path)
     for separator in ",;\t|":
@@ -27,7 +27,9 @@ def read_csv(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
         for row in rows:
             header = [cell.lower() for cell in row]
             if set(columns) <= set(header):
-                return [{name: dict(zip(header, cells)).get(name, "") for name in columns} for cells in rows]
+                return [
+                    {name: dict(zip(header, cells)).get(name, "") for name in (*columns, *optional)} for cells in rows
+                ]
     raise InputError(f"{path}: has no row that names the columns {' and '.join(columns)}. Add one above the data.")
 
 

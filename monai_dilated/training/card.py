@@ -1,37 +1,47 @@
 """The model card of a trained bundle."""
 
-import numpy as np
+import math
+from collections.abc import Sequence
+from itertools import repeat
 
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.bundle.text import plain_for_markdown
 from monai_dilated.io.scan import show_shape
-from monai_dilated.training.monitor import Status
+from monai_dilated.training.monitor import Standing
 
 
-def model_card(network: str, plan: Plan, status: Status, train_cases: int, val_cases: int) -> str:
-    clip = plan.intensity.clip
-    values = f"clipped to {clip[0]:g}..{clip[1]:g}, then standardised" if clip else "standardised scan by scan"
+def model_card(network: str, plan: Plan, train_cases: int, val_cases: int, progress: float, standing: Standing) -> str:
+    origin = f"The weights of step {standing.best_step}, trained on {train_cases} cases."
+    if val_cases:
+        origin += f" They were the best on {val_cases} validation case(s), so the scores below flatter them a little."
+    if progress < 1:
+        origin += f" **Training stopped at {progress:.0%} of its schedule.**"
+    return _card(f"A trained {plain_for_markdown(network)}", origin, plan, standing.dice_by_label)
+
+
+def ensemble_card(plan: Plan, folds: int, dice: Sequence[float]) -> str:
+    origin = "Each case was scored by the one fold that did not train on it. MONAI's other tools use `fold_0` alone."
+    return _card(f"An ensemble of {folds} folds", origin, plan, dice)
+
+
+def _card(title: str, origin: str, plan: Plan, dice: Sequence[float]) -> str:
     kind = "CT in Hounsfield units" if plan.intensity.hounsfield else f"{plan.channels} channel(s)"
-    dice = np.full(len(plan.labels) - 1, np.nan) if status.dice is None else status.dice
-    rows = [
-        f"| {label.id} | {plain_for_markdown(label.name)} | {'not scored' if np.isnan(score) else f'{score:.3f}'} |"
-        for label, score in zip(plan.labels[1:], dice)
-    ]
-    unfinished = f" **Training stopped at {status.progress:.0%} of its schedule.**" if status.progress < 1 else ""
     lines = [
-        f"# A trained {plain_for_markdown(network)}",
+        f"# {title}",
         "",
-        f"For research only: this is not a medical device. Look at its masks before you use them.{unfinished}",
+        "For research only: this is not a medical device. Look at its masks before you use them.",
         "",
         "    monai-dilated segment SCANS --model THIS_FOLDER -o MASKS",
         "",
-        f"- Trained for {status.steps} steps on {train_cases} cases; {val_cases} more were kept for validation.",
-        f"- Input: {kind}, {values}.",
-        f"- Planned spacing: {show_shape(plan.spacing_mm)} mm.",
+        f"- {origin}",
+        f"- Input: {kind}, {plan.intensity}, at {show_shape(plan.spacing_mm)} mm.",
         "- `configs/train.json` holds the whole recipe.",
-        "- `training/` holds the cases' names and the validation report, with pictures: share the bundle without it.",
+        "- Folders named `training` hold the cases' names and pictures: share the bundle without them.",
         "",
         "| Id | Label | Validation Dice |",
         "|---|---|---|",
     ]
-    return "\n".join([*lines, *rows, ""])
+    for label, score in zip(plan.labels[1:], dice or repeat(math.nan)):
+        shown = "not scored" if math.isnan(score) else f"{score:.3f}"
+        lines.append(f"| {label.id} | {plain_for_markdown(label.name)} | {shown} |")
+    return "\n".join([*lines, ""])

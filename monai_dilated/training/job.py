@@ -1,151 +1,165 @@
-"""A training run: cases -> plan -> trainer -> bundle."""
+"""A training run: checked data and its plan -> cache -> trainer -> bundle."""
 
+import shlex
+import shutil
 import time
-from dataclasses import asdict, replace
-from numbers import Integral, Real
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
-from tqdm import tqdm
 
 from monai_dilated.bundle.config import Config
-from monai_dilated.bundle.options import TRAIN_OPTIONS
+from monai_dilated.bundle.model import PLAN, WEIGHTS
+from monai_dilated.bundle.options import PATH_OPTIONS
 from monai_dilated.bundle.plan import Plan
-from monai_dilated.bundle.writer import check_destination, write_configs, write_weights
-from monai_dilated.data.cases import Case, find_cases, read_description, split_cases
-from monai_dilated.data.survey import derive_plan, mirrored_classes, summarise
-from monai_dilated.errors import InputError
+from monai_dilated.bundle.writer import write_configs
+from monai_dilated.data.cache import CaseCache
+from monai_dilated.data.cases import Case
+from monai_dilated.data.splits import count_folds, split_cases
 from monai_dilated.evaluation.job import write_results
 from monai_dilated.evaluation.results import Results
 from monai_dilated.evaluation.scores import Pair, Rules, Scores
-from monai_dilated.io.atomic import write_json, write_text
-from monai_dilated.io.scan import show_shape
+from monai_dilated.io.atomic import copy_file, write_json, write_text
+from monai_dilated.io.records import digest
 from monai_dilated.io.search import source_of
-from monai_dilated.training.card import model_card
-from monai_dilated.training.monitor import Monitor, Status
+from monai_dilated.shards import current_shard, own_shard
+from monai_dilated.training.card import ensemble_card, model_card
+from monai_dilated.training.finetune import Parent
+from monai_dilated.training.folder import RunFolder
+from monai_dilated.training.monitor import Monitor
+from monai_dilated.training.preparation import apply_planned, check_options, describe_plan, prepare
 from monai_dilated.training.schedule import Budget
 
 DEFAULT_EPOCHS = 100
-_ENTRIES = ("imports", "run", "train", "validate", "bundle_root", "postprocessing", "network")
-
-
-def starting_network(network: nn.Module, pretrained: bool | str, device: str | torch.device) -> nn.Module:
-    """The network on its device, with ImageNet weights if they are asked for and it can take them."""
-    if pretrained and hasattr(network, "load_imagenet"):
-        network.load_imagenet(pretrained)  # type: ignore[operator]
-    elif pretrained not in (True, False, None):
-        raise InputError(f"{type(network).__name__} cannot take ImageNet weights. Leave --pretrained out.")
-    return network.to(device)
+_MAY_CHANGE = (*PATH_OPTIONS, "_meta_", "plan", "device", "precision", "checkpoint_minutes", "tensorboard")
+_VALIDATION = "training/validation"
 
 
 def run_training(config: Config) -> Path:
-    """Train as the config says, and return the folder of the new bundle."""
+    """Train as the config says, or go on with the run in its output folder. Returns that folder."""
     started = time.monotonic()
-    _check_options(config)
-    data, output = config.path("dataset_dir"), config.path("output_dir")
-    check_destination(config, output)
-    cases = find_cases(data)
-    train_cases, val_cases = split_cases(cases, config["val_fraction"], config["seed"])
-    with torch.random.fork_rng():
-        _check_components(config)
-        plan = _make_plan(config, data, cases)
-        config.update(_planned_entries(config, plan))
-        print(
-            f"{len(train_cases)} training and {len(val_cases)} validation cases, at {show_shape(plan.spacing_mm)} mm."
-        )
-        write_configs(config, plan, output)
+    with own_shard() as shard, torch.random.fork_rng(), ExitStack() as stack:
+        parent, folder = check_options(config), RunFolder(config.path("output_dir"))
+        options = config.to_json(key for key in config.values if key not in _MAY_CHANGE)
+        options |= {"processes": shard.count, "finetune": parent and parent.config.root.name}
+        shard.once(lambda: folder.check(config.root, options))
+        if config["pretrained"] and not hasattr(config["network"], "load_imagenet"):  # missing weights are found here
+            shard.say(f"{type(config['network']).__name__} has no ImageNet weights, so it trains from scratch.")
+
+        run = _Run(config, parent, folder, options)
+        if not shard.rank:
+            stack.enter_context(folder.locked())
+        shard.once(lambda: folder.check(config.root, options))  # another run may have come and gone meanwhile
+        run.begin(folder)
+        if config["fold"] == "all":
+            run.train_all_folds(started)
+        else:
+            run.train(folder, config["fold"], config["minutes"], started)
+        shard.once(folder.finish)
+        model = shlex.quote(str(folder.path))
+        shard.say(f"The model is trained. To use it:\n    monai-dilated segment SCANS --model {model} -o MASKS")
+    return folder.path
+
+
+class _Run:
+    def __init__(self, config: Config, parent: Parent | None, root: RunFolder, options: dict[str, Any]) -> None:
+        self.config, self.parent, self.root, self.options, self.shard = config, parent, root, options, current_shard()
+        prepared = prepare(config, parent)
+        self.summaries, self.plan, self.planned = prepared.summaries, prepared.plan, prepared.planned
+        count = count_folds([summary.case for summary in self.summaries], config["folds"])
+        self.splits = {
+            fold: split_cases(self.summaries, config["val_fraction"], fold, config["folds"], config["seed"])
+            for fold in (range(count) if config["fold"] == "all" else [config["fold"]])
+        }
+
+    def begin(self, folder: RunFolder) -> None:
+        """Freeze the plan, or take up the frozen one."""
+        cases = {
+            s.case.name: digest([s.scan_digest, s.label_digest, s.case.patient, s.case.split, s.case.fold])
+            for s in self.summaries
+        }
+        cases["the labels"] = digest([self.plan.labels, self.plan.ignore_label])
+        fresh = {"entry": self.planned, "plan": self.plan.to_json()}
+        frozen = self.shard.once(lambda: folder.begin(self.options, cases, fresh))
+        self.planned, self.plan = frozen["entry"], Plan.from_json(frozen["plan"], folder.path / PLAN)
+
+    def train(self, folder: RunFolder, fold: int | None, minutes: float | None, started: float) -> None:
+        config, shard, (train_cases, val_cases) = self.config.copy(), self.shard, self.splits[fold]
+        apply_planned(config, self.planned)
+        config.update({"fold": fold})
+        shard.say(f"{len(train_cases)} training and {len(val_cases)} validation cases.")
+        shard.say(describe_plan(self.plan, self.planned))
         names = {"train": [case.name for case in train_cases], "validation": [case.name for case in val_cases]}
-        write_json(output / "training/split.json", names)
+        shard.once(lambda: write_configs(config, self.plan, folder.path))
+        shard.once(lambda: write_json(folder.work / "split.json", names))
 
-        epochs = config["epochs"] or (None if config["minutes"] else DEFAULT_EPOCHS)
-        config.update({"train#dataset#data": train_cases, "validate#evaluator#data": val_cases, "epochs": epochs})
+        wanted = set(train_cases)
+        cached = shard.map(self._cache(config).get, [s for s in self.summaries if s.case in wanted], "Preparing")
+        config.update(
+            {"train#dataset#data": cached, "validate#evaluator#data": val_cases, "validate#evaluator#plan": self.plan}
+        )
+        config.update({"epochs": config["epochs"] or (None if minutes else DEFAULT_EPOCHS)})
         torch.manual_seed(config["seed"])
-        network, trainer = config["network"], config["train#trainer"]
-        if config["pretrained"] and not hasattr(network, "load_imagenet"):
-            print(f"{type(network).__name__} has no ImageNet weights, so it trains from scratch.")
-        trainer.budget = Budget(trainer.budget.steps, config["minutes"], started)
+        network = config["network"]
+        if self.parent:
+            self.parent.load_into(network, self.plan)
+        card = partial(model_card, type(network).__name__, self.plan, len(train_cases), len(val_cases))
+        monitor = Monitor(config, self.plan, folder, card)
+        monitor.trainer.budget = Budget(monitor.trainer.budget.steps, minutes, started)
+        monitor.trainer.ignores = self.plan.ignore_label is not None
+        monitor.run()
+        if val_cases:
+            masks = folder.path / _VALIDATION / "masks"
+            shard.once(lambda: shutil.copytree(monitor.best / "masks", masks, dirs_exist_ok=True))
+            shard.once(lambda: self._report(folder, dict.fromkeys(val_cases, masks)))
 
-        def save(status: Status) -> None:
-            write_weights(network, output)
-            card = model_card(type(network).__name__, plan, status, len(train_cases), len(val_cases))
-            write_text(output / "docs/README.md", card)
+    def train_all_folds(self, started: float) -> None:
+        """Each fold is a bundle of its own. The root is the first of them, with the others as its ensemble."""
+        folds, masks = {fold: RunFolder(self.root.path / f"fold_{fold}") for fold in self.splits}, {}
+        minutes = self.config["minutes"] and self.config["minutes"] / len(folds)
+        for fold, folder in folds.items():
+            masks |= dict.fromkeys(self.splits[fold][1], folder.path / _VALIDATION / "masks")
+            if not self.shard.once(partial(_is_finished, folder)):
+                self.shard.say(f"Fold {fold} of 0 to {len(folds) - 1}")
+                self.begin(folder)
+                self.train(folder, fold, minutes, started)
+                self.shard.once(folder.finish)
+                started = time.monotonic()
 
-        validator = config["validate#evaluator"] if val_cases else None
-        if validator is not None:
-            validator.mask_dir = output / "training/validation/masks"
-        with Monitor(trainer, validator, plan, config["validations"], save).bar:
-            trainer.run()
-    if validator is not None:
-        _report(val_cases, validator.mask_dir, plan, config["orientation"])
-    print(f"The trained bundle is in {output}")
-    return output
+        def write_ensemble() -> None:
+            first, *others = (folder.path for folder in folds.values())
+            apply_planned(self.config, self.planned)
+            write_configs(self.config, self.plan, self.root.path, ensemble=[path.name for path in others])
+            copy_file(first / WEIGHTS, self.root.path / WEIGHTS)
+            write_text(
+                self.root.path / "docs/README.md", ensemble_card(self.plan, len(folds), self._report(self.root, masks))
+            )
 
+        self.shard.once(write_ensemble)
 
-def _report(cases: list[Case], masks: Path, plan: Plan, orientation: str | None) -> None:
-    pairs = [Pair(case.label, source_of(masks / case.image.mask_name), case.image) for case in cases]
-    rules = Rules({label.id: label.name for label in plan.labels}, only_named=True, orientation=orientation)
-    scores = Scores(pairs, rules)
-    if scores.ids & rules.names.keys():
-        write_results(Results(scores, rules, [case.name for case in cases]), masks.parent, pictures=8)
+    def _cache(self, config: Config) -> CaseCache:
+        folder = self.root.cache if config.values["cache_dir"] is None else config.path("cache_dir")
+        recipe = [version("monai_dilated"), config.with_references(["preprocessing"])]
+        dims = len(self.planned["roi_size"])
+        return CaseCache(folder, recipe, self.plan, config["preprocessing"], dims, config["orientation"])
 
-
-def _check_options(config: Config) -> None:
-    config.check_options([*_ENTRIES, *TRAIN_OPTIONS])
-    config.device()
-    for key, kind, lowest in [("epochs", Integral, 1), ("minutes", Real, 0.001)]:
-        if config[key] is not None:
-            config.number(key, kind, lowest)
-    for key, lowest in [("batch_size", 1), ("validations", 1), ("context_slices", 0), ("seed", 0)]:
-        config.number(key, Integral, lowest)
-    config.number("learning_rate")
-    config.number("val_fraction", below=1)
-    config.flag("whole_slices")
-    config.flag("swap_sides")
-    lists = [
-        ("roi_size", Integral, lambda v: len(v) in (2, 3) and min(v) > 0, "two or three lengths, such as [224,224]"),
-        ("spacing_mm", Real, lambda v: len(v) == 3 and min(v) > 0, "three positive numbers, such as [1.5,1.5,3]"),
-        ("clip", Real, lambda v: len(v) == 2 and v[0] < v[1], "a low and a high value, such as [-125,275]"),
-        ("keep_labels", Integral, len, "a list of label ids, such as [1,6]"),
-    ]
-    for key, kind, fits, expected in lists:
-        value = config[key]
-        is_valid = isinstance(value, list) and all(isinstance(item, kind) for item in value) and fits(value)
-        if not is_valid and (value is not None or key == "roi_size"):
-            raise InputError(f"--{key} must be {expected}, got {value!r}.")
-    if len(config["roi_size"]) == 3 and config["context_slices"]:
-        raise InputError("A 3D network takes no context slices. Add --context_slices 0.")
-
-
-def _check_components(config: Config) -> None:
-    """Build what needs no data, so that a wrong setting or missing weights are found before the slow work."""
-    config.update(_network_entries(config, channels=1, classes=2))
-    for key in ("network", "optimizer", "preprocessing", "inferer", "postprocessing", "augmentation"):
-        config[key]
+    def _report(self, folder: RunFolder, masks: dict[Case, Path]) -> list[float]:
+        """Write the report of validation cases, given the folder of each one's mask. Returns each label's Dice."""
+        pairs = [
+            Pair(replace(case.label, name=case.name), source_of(at / case.image.mask_name), case.image)
+            for case, at in masks.items()
+        ]
+        rules = Rules.of_plan(self.plan, orientation=self.config["orientation"])
+        scores = Scores(pairs, rules)
+        if not scores.ids & rules.names.keys():
+            return []
+        results = Results(scores, rules, [case.patient or case.name for case in masks])
+        return [row["dice"] for row in write_results(results, folder.path / _VALIDATION, pictures=8)["summary"][:-1]]
 
 
-def _make_plan(config: Config, data: Path, cases: list[Case]) -> Plan:
-    description = read_description(data / "dataset.json")
-    summaries = [summarise(case, config["orientation"]) for case in tqdm(cases, "Checking", leave=False, disable=None)]
-    plan = derive_plan(summaries, description, config["roi_size"], config["keep_labels"], config["clip"])
-    return plan if config["spacing_mm"] is None else replace(plan, spacing_mm=tuple(config["spacing_mm"]))
-
-
-def _network_entries(config: Config, channels: int, classes: int) -> dict[str, int]:
-    return {
-        "network_def#spatial_dims": len(config["roi_size"]),
-        "network_def#in_channels": channels * (2 * config["context_slices"] + 1),
-        "network_def#out_channels": classes,
-    }
-
-
-def _planned_entries(config: Config, plan: Plan) -> dict[str, Any]:
-    swaps = 0 in config["flip_axes"] and config["swap_sides"]
-    planned = {"channels": plan.channels, "spacing_mm": plan.spacing_mm, "intensity": asdict(plan.intensity)}
-    planned |= {
-        "pictures": plan.pictures,
-        "label_ids": plan.label_ids,
-        "mirrored_classes": mirrored_classes(plan.labels) if swaps else None,
-    }
-    return {"plan": planned} | _network_entries(config, plan.channels, len(plan.labels))
+def _is_finished(folder: RunFolder) -> bool:
+    return bool(folder.record().get("finished"))

@@ -1,71 +1,177 @@
-"""What happens between steps: the progress bar, validation and saving."""
+"""What happens between steps: the progress bar, validation, checkpoints, and stopping on a signal."""
 
+import math
+import shutil
+import signal
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
-import numpy as np
 from ignite.engine import Events
 from tqdm import tqdm
 
+from monai_dilated.bundle.config import Config
+from monai_dilated.bundle.model import WEIGHTS
 from monai_dilated.bundle.plan import Plan
+from monai_dilated.bundle.writer import write_weights
+from monai_dilated.io.atomic import copy_file, write_text
+from monai_dilated.shards import current_shard
+from monai_dilated.training.folder import RunFolder
+from monai_dilated.training.history import History
 from monai_dilated.training.trainer import PatchTrainer
 from monai_dilated.training.validation import CaseValidator
 
 _BAR = "Training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 _MOST_PAUSE = 0.1  # of the time left; a longer validation waits until the end
+_LOG_EVERY_S = 15
 
 
-@dataclass(frozen=True)
-class Status:
-    progress: float
-    steps: int
-    dice: np.ndarray | None  # of each label after background, on the validation cases
+@dataclass
+class Standing:
+    """All of the monitor that a checkpoint keeps."""
+
+    stops_done: int = 0
+    pause_s: float = 0.0
+    best_step: int = 0
+    best_dice: float = -1.0
+    dice_by_label: list[float] = field(default_factory=list)  # at the best step
+    loss: float = math.nan  # smoothed
+    history: list[dict[str, float]] = field(default_factory=list)
 
 
 class Monitor:
-    """Validates and saves `stops` times, evenly spread over the run, the last at its end."""
+    """Runs a trainer. `validations` times, the last at the end, it validates, and the best weights become the model."""
 
-    def __init__(
-        self,
-        trainer: PatchTrainer,
-        validator: CaseValidator | None,
-        plan: Plan,
-        stops: int,
-        save: Callable[[Status], None],
-    ) -> None:
-        self.trainer, self.validator, self.plan, self.stops, self.save = trainer, validator, plan, stops, save
-        self.stops_done, self.pause_s, self.dice = 0, 0.0, ""
-        self.most_reserve_s = (trainer.budget.seconds_left() or 0) / 3
-        self.loss: float | None = None
-        self.bar = tqdm(total=1.0, bar_format=_BAR, smoothing=0, mininterval=1, miniters=0)
-        trainer.add_event_handler(Events.ITERATION_COMPLETED, self._after_step)
+    def __init__(self, config: Config, plan: Plan, folder: RunFolder, card: Callable[[float, Standing], str]) -> None:
+        self.trainer: PatchTrainer = config["train#trainer"]
+        self.validator: CaseValidator = config["validate#evaluator"]
+        self.stops, self.checkpoint_s = config["validations"], 60 * config["checkpoint_minutes"]
+        self.plan, self.folder, self.card, self.shard = plan, folder, card, current_shard()
+        self.tensorboard, self.standing, self.signal = config["tensorboard"] and not self.shard.rank, Standing(), 0
+
+    @property
+    def best(self) -> Path:
+        """The folder with the best step's weights and validation masks."""
+        return self.folder.work / "stops" / str(self.standing.best_step)
+
+    def run(self) -> None:
+        if checkpoint := self.folder.load_checkpoint():
+            self.trainer.restore(checkpoint["trainer"])
+            self.standing = Standing(**checkpoint["standing"])
+            self.shard.say(f"Resuming at {self.trainer.budget.progress:.0%}.")
+            self.shard.once(self._publish)
+        budget, self.history = self.trainer.budget, History(self.folder.work, self.standing.history, self.tensorboard)
+        self.most_reserve_s, self.saved_at = (budget.seconds_left() or 0) / 3, time.monotonic()
+        self.logged_at = self.saved_at
+        self.trainer.add_event_handler(Events.ITERATION_COMPLETED, self._after_step)
+        options = {
+            "bar_format": _BAR,
+            "smoothing": 0,
+            "mininterval": 1,
+            "miniters": 0,
+            "disable": bool(self.shard.rank),
+        }
+        with ExitStack() as stack:
+            self.bar = stack.enter_context(tqdm(total=1.0, initial=budget.progress, **options))
+            stack.enter_context(self._catching_signals())
+            stack.callback(self.history.close)
+            if budget.progress < 1:
+                self.trainer.run()
+        if budget.progress < 1:
+            self.shard.say(f"Stopped at {budget.progress:.0%} and saved. Repeat the same command to go on.")
+            raise KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)
 
     def _after_step(self) -> None:
-        state, budget = self.trainer.state, self.trainer.budget
-        self.loss = state.output["loss"] if self.loss is None else 0.95 * self.loss + 0.05 * state.output["loss"]
-        self.bar.set_postfix_str(f"epoch {state.epoch}, loss {self.loss:.3f}{self.dice}", refresh=False)
-        self.bar.update(min(budget.progress - self.bar.n, 1 - self.bar.n))
-        if not self.stops_done and self.validator is not None:
-            # Until one is timed: validation costs about as much for each case as an epoch of training does.
-            cases = len(self.validator.cases) / len(self.trainer.patches.volumes)
-            budget.reserve_s = min(cases * state.epoch_length * budget.step_s, self.most_reserve_s)
-        if int(budget.progress * self.stops) > self.stops_done:
-            self.stops_done, left_s = int(budget.progress * self.stops), budget.seconds_left()
-            if budget.progress >= 1 or left_s is None or self.pause_s <= _MOST_PAUSE * left_s:
-                started = time.monotonic()
-                self.save(Status(budget.progress, state.iteration, self._validate()))
-                self.pause_s = time.monotonic() - started
-                budget.reserve_s = 1.5 * self.pause_s + 1  # the last one is followed by the report
-                budget.resume()
+        state, budget, standing = self.trainer.state, self.trainer.budget, self.standing
+        loss, now, dice = state.output["loss"], time.monotonic(), math.nan
+        standing.loss = loss if math.isnan(standing.loss) else 0.9 * standing.loss + 0.1 * loss
+        # The first process's clock decides for all, and a signal to any stops all.
+        left_s = budget.seconds_left()
+        views = self.shard.gather(
+            (budget.progress, left_s is None or standing.pause_s <= _MOST_PAUSE * left_s, self.signal)
+        )
+        (budget.progress, can_pause, _), caught = views[0], max(view[2] for view in views)
 
-    def _validate(self) -> np.ndarray | None:
-        if self.validator is None:
-            return None
-        self.validator.run()
-        metrics = self.validator.state.metrics
-        self.dice = f", Dice {metrics['mean_dice']:.3f}"
-        unseen = ", ".join(label.name for label in self.plan.labels if label.id in metrics["unseen"])
-        line = f"Validation at {self.trainer.budget.progress:.0%}: mean Dice {metrics['mean_dice']:.3f}"
-        self.bar.write(line + (f"; never predicted: {unseen}" if unseen else ""))
-        return metrics["dice"]
+        is_stop = int(budget.progress * self.stops) > standing.stops_done
+        standing.stops_done = int(budget.progress * self.stops)
+        is_stop = is_stop and (can_pause or budget.progress >= 1)
+        if is_stop:
+            dice = self._validate()
+        if not self.shard.rank:
+            if is_stop or state.iteration == 1 or now - self.logged_at > max(_LOG_EVERY_S, budget.elapsed_s() / 200):
+                self.logged_at, rate = now, self.trainer.optimizer.param_groups[0]["lr"]
+                self.history.add(state.iteration, state.epoch, budget.elapsed_s() / 60, rate, standing.loss, dice)
+            if is_stop or caught or now - self.saved_at > self.checkpoint_s:
+                self._save(publish=is_stop)
+        if is_stop:
+            standing.pause_s = time.monotonic() - now
+        self._reserve_time()
+        budget.resume()
+
+        best = f", best Dice {standing.best_dice:.3f}" if standing.best_dice >= 0 else ""
+        self.bar.set_postfix_str(f"epoch {state.epoch}, loss {standing.loss:.3f}{best}", refresh=False)
+        self.bar.update(min(budget.progress - self.bar.n, 1 - self.bar.n))
+        if caught or budget.progress >= 1:
+            self.signal = caught
+            self.trainer.terminate()
+
+    def _reserve_time(self) -> None:
+        """For the last validation and the report. Until one is timed, a case is taken to cost its share of an epoch."""
+        budget, share = self.trainer.budget, len(self.validator.cases) / len(self.trainer.patches.data)
+        guess_s = min(share * self.trainer.state.epoch_length * budget.step_s, self.most_reserve_s)
+        budget.reserve_s = 1.5 * self.standing.pause_s + 1 if self.standing.pause_s else guess_s
+
+    def _validate(self) -> float:
+        standing, step = self.standing, self.trainer.state.iteration
+        stop, dice = self.folder.work / "stops" / str(step), math.nan
+        if self.validator.cases:
+            self.validator.mask_dir = stop / "masks"
+            self.validator.run()
+            metrics = self.validator.state.metrics
+            dice, unseen = (
+                metrics["mean_dice"],
+                [label.name for label in self.plan.labels if label.id in metrics["unseen"]],
+            )
+            line = f"Validation at {self.trainer.budget.progress:.0%}: mean Dice {dice:.3f}"
+            self.shard.say(line + (f"; never predicted: {', '.join(unseen)}" if unseen else ""))
+        if not dice < standing.best_dice:  # with nothing to score, the latest is best
+            standing.best_step = step
+            if not math.isnan(dice):
+                standing.best_dice, standing.dice_by_label = dice, metrics["dice"].tolist()
+            if not self.shard.rank:
+                write_weights(self.trainer.network, stop)
+        return dice
+
+    def _save(self, publish: bool) -> None:
+        """The checkpoint comes first: whenever a kill falls, it names a best step whose files are whole."""
+        self.folder.save_checkpoint({"trainer": self.trainer.snapshot(), "standing": asdict(self.standing)})
+        self.saved_at = time.monotonic()
+        if publish:
+            self._publish()
+
+    def _publish(self) -> None:
+        if self.standing.best_step:
+            copy_file(self.best / WEIGHTS, self.folder.path / WEIGHTS)
+            write_text(self.folder.path / "docs/README.md", self.card(self.trainer.budget.progress, self.standing))
+        for stop in set(self.best.parent.glob("*")) - {self.best}:
+            shutil.rmtree(stop)
+
+    @contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM end the run after this step. A second Ctrl-C ends it at once."""
+
+        def note(number: int, _: object) -> None:
+            if self.signal and number == signal.SIGINT and self.shard.count == 1:  # torchrun itself sends two
+                raise KeyboardInterrupt
+            self.signal = number
+
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -10,9 +10,20 @@ class Budget:
 
     def __init__(self, steps: int | None, minutes: float | None, started: float) -> None:
         self.steps, self.deadline = steps, None if minutes is None else started + 60 * minutes - min(minutes, _LAUNCH_S)
-        self.reserve_s = 0.0  # kept free at the end, for the last validation and for saving
+        self.started, self.reserve_s = (
+            started,
+            0.0,
+        )  # the reserve is kept free at the end, for the last validation and for saving
         self.progress, self.step_s = 0.0, 0.0
         self._last = time.monotonic()
+
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.started
+
+    def restore(self, progress: float, elapsed_s: float) -> None:
+        """Go on from an earlier start, whose time counts too."""
+        self.progress, self.started = progress, self.started - elapsed_s
+        self.deadline = None if self.deadline is None else self.deadline - elapsed_s
 
     def seconds_left(self) -> float | None:
         return None if self.deadline is None else self.deadline - time.monotonic()

@@ -1,4 +1,4 @@
-"""Validation: whole scans through the bundle's own inferer, scored against the untouched labels."""
+"""Validation: whole scans through the bundle's own inferer, scored on their own grids."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,14 +10,23 @@ from monai.engines import Evaluator
 from monai.inferers import Inferer
 from torch import nn
 
+from monai_dilated.bundle.plan import Plan
 from monai_dilated.data.cases import Case, read_label
 from monai_dilated.evaluation.overlap import dice_by_label, mean_of_present
+from monai_dilated.evaluation.scores import Rules
 from monai_dilated.inference.cohort import predict_mask
 from monai_dilated.io.sources import write_mask
+from monai_dilated.shards import current_shard
 
 
 class CaseValidator(Evaluator):
-    """Leaves `dice` (one per label after background) and `unseen` (ids in no mask) in `state.metrics`."""
+    """Scores each case once, in one of the processes, and saves its mask in `mask_dir`.
+
+    It leaves in `state.metrics`: `dice` (one per label after background), `mean_dice`, and `unseen` (ids that are in
+    the truth and in no mask).
+    """
+
+    mask_dir: Path
 
     def __init__(
         self,
@@ -27,31 +36,37 @@ class CaseValidator(Evaluator):
         preprocessing: Callable,
         inferer: Inferer,
         postprocessing: Callable,
-        label_ids: Sequence[int],
+        plan: Plan | None = None,
         orientation: str | None = None,
     ) -> None:
-        super().__init__(device, data, decollate=False)
-        self.cases = data
-        self.network, self.label_ids, self.orientation = network, label_ids[1:], orientation
-        self.preprocessing, self.inferer, self.postprocessing = preprocessing, inferer, postprocessing
-        self._scores: list[np.ndarray] = []
-        self._unseen: set[int] = set()
-        self.mask_dir: Path | None = None  # where to save the masks
+        self.cases, self.shard = data, current_shard()
+        super().__init__(device, data[self.shard.rank :: self.shard.count], decollate=False)
+        self.network, self.preprocessing, self.inferer, self.postprocessing = (
+            network,
+            preprocessing,
+            inferer,
+            postprocessing,
+        )
+        self.rules = Rules.of_plan(plan, orientation=orientation) if plan else Rules()
+        self.label_ids = [i for i in self.rules.names if i]
+        self._results: list[tuple[np.ndarray, list[int]]] = []
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        self._scores, self._unseen = [], set(self.label_ids)
-        super().run(global_epoch)
-        dice = mean_of_present(np.array(self._scores))
-        unseen = [i for i, score in zip(self.label_ids, dice) if i in self._unseen and score == 0]
+        self._results = []
+        if self.state.epoch_length:
+            super().run(global_epoch)
+        scores, seen = zip(*(result for part in self.shard.gather(self._results) for result in part))
+        dice = mean_of_present(np.array(scores))
+        unseen = [i for i, score in zip(self.label_ids, dice) if score == 0 and not any(i in ids for ids in seen)]
         self.state.metrics.update(dice=dice, mean_dice=float(mean_of_present(dice)), unseen=unseen)
 
     def _iteration(self, engine: Any, case: Any) -> dict:
         item = self.preprocessing({"image": case.image})
-        mask = predict_mask(item, self.network, self.inferer, self.postprocessing, self.state.device)
-        self._scores.append(
-            dice_by_label(mask, read_label(case.label, item["image_scan"], self.orientation), self.label_ids)
+        scan, mask = (
+            item["image_scan"],
+            predict_mask(item, self.network, self.inferer, self.postprocessing, self.state.device),
         )
-        if self.mask_dir is not None:
-            write_mask(self.mask_dir / case.image.mask_name, mask, item["image_scan"], self.label_ids)
-        self._unseen -= set(np.unique(mask[mask > 0]).tolist())
+        write_mask(self.mask_dir / case.image.mask_name, mask, scan, self.label_ids)
+        mask, truth = self.rules.apply(mask, read_label(case.label, scan, self.rules.orientation))
+        self._results.append((dice_by_label(mask, truth, self.label_ids), np.unique(mask[mask > 0]).tolist()))
         return {}

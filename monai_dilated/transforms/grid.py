@@ -6,6 +6,9 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from monai.data import MetaTensor
+
+from monai_dilated.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,16 @@ class Grid:
         """From the metadata of an image, or of a batch of one."""
         scan_shape, shape = (tuple(np.asarray(meta[key]).ravel().tolist()) for key in ("spatial_shape", "grid_shape"))
         return cls(scan_shape, np.asarray(meta["scan_affine"]).reshape(4, 4), shape)
+
+    @classmethod
+    def of_image(cls, image: MetaTensor) -> "Grid":
+        """The grid of a preprocessed image, which must still lie on it."""
+        grid = cls.from_meta(image.meta)
+        if image.shape[-3:] != grid.shape or not np.allclose(image.affine.cpu().reshape(4, 4), grid.affine, atol=1e-3):
+            raise InputError(
+                "The scan was moved or resized after ToNetworkGridd. Take that transform out of preprocessing."
+            )
+        return grid
 
     def to_meta(self) -> dict[str, np.ndarray]:
         """Arrays only: anything else in a MetaTensor's metadata breaks collation."""

@@ -22,7 +22,8 @@ def why_not_hounsfield(values: np.ndarray) -> str | None:
     span = f"its values run from {low:.4g} to {high:.4g}"
     if high - low < 50:
         return f"{span}, as if rescaled"
-    if np.mean((values > 850) & (values < 1200)) > np.mean((values > -200) & (values < 200) & (values != 0)) / 2 + 0.05:
+    # In a real CT, dense bone near 1000 is rare, and rarer than spongy bone.
+    if np.mean(abs(values - 1025) < 175) > 0.03 + 3 * np.mean(abs(values - 500) < 200):
         return f"{span}, with tissue near 1000, as in an MR or a CT shifted by 1024"
     if low > -20:
         return f"{span}, with no fat or air below zero, as in an MR or a CT that was rescaled or shifted"

@@ -158,6 +158,10 @@ def test_a_scan_with_neither_form_needs_an_option(through_files, scan, mask):
         (lambda v: (v + 1100) / 1700 * 255, "no fat or air below zero"),
         (lambda v: v + 1024, "shifted by 1024"),
         (lambda v: np.where(np.arange(24) < 4, -2000, v + 1024), "shifted by 1024"),
+        (
+            lambda v: np.pad(v[::2, ::2] + 1024, ((16, 16), (14, 14), (0, 0))) - 2000 * np.eye(64, 56)[..., None],
+            "by 1024",
+        ),
         (lambda v: np.abs(v + 1000) / 3, "as in an MR"),
         (lambda v: v * 0, "the same value"),
     ],

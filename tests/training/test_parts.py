@@ -6,7 +6,7 @@ from monai.losses import DiceLoss
 
 from monai_dilated.bundle.plan import Label
 from monai_dilated.components import BalancedDiceCELoss, PatchAugmentation, WarmupPolynomial
-from monai_dilated.data.survey import mirrored_classes
+from monai_dilated.data.planning import mirrored_classes
 from monai_dilated.evaluation.overlap import dice_by_label
 from monai_dilated.training import schedule
 from tests.helpers import refused

@@ -148,7 +148,7 @@ def shift(data):
 
 BAD_DATA = {
     "data: no such folder": shutil.rmtree,
-    "has no labelsTr folder": lambda data: shutil.rmtree(data / "labelsTr"),
+    "no labelsTr folder": lambda data: shutil.rmtree(data / "labelsTr"),
     "imagesTr/phantom1.nii.gz: has no label": lambda data: (data / "labelsTr/phantom1.nii.gz").unlink(),
     "labelsTr/phantom1.nii.gz: has no scan": lambda data: (data / "imagesTr/phantom1.nii.gz").unlink(),
     "imagesTr/phantom1.nii.gz: is damaged": lambda data: (data / "imagesTr/phantom1.nii.gz").write_text("text"),
@@ -210,3 +210,89 @@ def test_a_trained_bundle_is_a_recipe_too(data, model, tmp_path):
     change_labels(data, lambda ids: ids.clip(0, 2))
     (data / "dataset.json").unlink()
     assert weights(train(data, tmp_path / "again", bundle=model, epochs=1))["head.proj.bias"].shape == (3,)
+
+
+def test_labels_can_be_named_merged_and_ignored(run, data, scan, tmp_path):
+    from monai_dilated import evaluate
+
+    # The lower part of each scan is not annotated. Taken for background, it would hide the kidneys.
+    change_labels(data, lambda ids: np.where(np.arange(24) < 12, np.uint8(9), ids), "*[0-2].nii.gz")
+    names = {"liver": 1, "spleen": 2, "R": 3, "L": 4, "ignore": 9}
+    folder = run(epochs=25, labels=names, merge_labels={"kidneys": [4, 3]}, val_fraction=0)
+    truth = voxels(phantom(100)[1])
+    assert min(dice(voxels(segment(scan, folder)), truth.clip(0, 3), [1, 2, 3])) > 0.8
+    segment(data / "imagesTr", folder, tmp_path / "masks")
+    summary = evaluate(tmp_path / "masks", data / "labelsTr", tmp_path / "results", model=folder)["summary"]
+    assert [row["name"] for row in summary[:-1]] == ["liver", "spleen", "kidneys"] and summary[0]["dice"] > 0.9
+
+
+def test_ignored_voxels_get_no_gradient():
+    from types import SimpleNamespace
+
+    from monai_dilated.components import BalancedDiceCELoss, PatchTrainer
+
+    logits, label = torch.randn(1, 3, 2, 2, requires_grad=True), torch.tensor([0, 3, 1, 2]).view(1, 1, 2, 2)
+    PatchTrainer._loss(
+        SimpleNamespace(ignores=True, loss_function=BalancedDiceCELoss([1, 1, 1])), logits, label
+    ).backward()
+    assert (logits.grad.abs().sum(1) > 0).flatten().tolist() == [True, False, True, True]
+
+
+def test_fine_tuning_keeps_all_that_still_applies(data, model, scan, tmp_path):
+    change_labels(data, lambda ids: np.array([0, 7, 0, 2, 2], np.uint8)[ids])
+    folder = train(
+        data, tmp_path / "tuned", finetune=model, labels={"kidney": 2, "Liver": 7}, epochs=1, learning_rate=0
+    )
+    old, new = weights(model), weights(folder)
+    assert all(torch.equal(new[name], value) for name, value in old.items() if not name.startswith("head.proj"))
+    assert torch.equal(new["head.proj.weight"][[0, 2]], old["head.proj.weight"][[0, 1]])
+    assert plan(folder)["intensity"] == plan(model)["intensity"]
+    assert (voxels(segment(scan, folder))[voxels(phantom(100)[1]) == 1] == 7).mean() > 0.9
+
+
+def test_all_folds_leave_pooled_scores_and_an_ensemble(run, scan, tmp_path):
+    folder = run(fold="all", folds=2, epochs=3)
+    held_out = [json.loads((folder / f"fold_{i}/training/split.json").read_text())["validation"] for i in range(2)]
+    assert sorted(held_out[0] + held_out[1]) == [f"phantom{i}" for i in range(5)]
+    assert len((folder / "training/validation/cases.csv").read_text().splitlines()) == 1 + 5 * 4
+    folder = shutil.move(folder, tmp_path / "moved")
+    both = voxels(segment(scan, folder / "fold_0", ensemble=[folder / "fold_1"]))
+    assert np.array_equal(voxels(segment(scan, folder)), both)
+    assert not np.array_equal(voxels(segment(scan, folder / "fold_0")), both)
+    torch.testing.assert_close(
+        weights(run("one", fold=1, folds=2, epochs=3)), weights(folder / "fold_1"), atol=0, rtol=0
+    )
+
+
+def test_the_cache_is_reused_and_never_stale(run, data, tmp_path):
+    def built(name, **options):
+        before = {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/*/image.npy")}
+        run(name, cache_dir=tmp_path / "cache", val_fraction=0, **{"clip": [-100, 300]} | options)
+        return sum(before.get(path) != path.stat().st_mtime_ns for path in tmp_path.glob("cache/*/image.npy"))
+
+    assert built("a") == 5
+    next(tmp_path.glob("cache/*/facts.npz")).unlink()  # as after a kill
+    assert built("b", seed=3) == 1
+    change_labels(data, lambda ids: np.where(ids == 3, 4, ids).astype(np.uint8), "*1*")
+    assert built("c") == 1 and built("d", clip=[-90, 300]) == built("e", keep_labels=[1]) == 5
+
+
+def test_crops_hold_each_label_as_often_as_asked(run, tmp_path):
+    from monai_dilated.components import PatchSampler
+    from monai_dilated.data.cache import CachedCase
+
+    run(cache_dir=tmp_path / "cache")
+    facts = [(path.parent, np.load(path)) for path in tmp_path.glob("cache/*/facts.npz")]
+    cases = [CachedCase(folder, tuple(f["shape"]), float(f["fill"]), f["counts"]) for folder, f in facts]
+    for roi_size in [(2, 2), (2, 2, 2)]:
+        sure, blind = (PatchSampler(cases, roi_size, 0, 200, share).batch(0)["label"].flatten(1) for share in (1, 0))
+        assert (sure.amax(1) > 0).all() and (blind.amax(1) > 0).float().mean() < 0.3
+        assert sure.amax(1).bincount()[1:].min() > 30
+
+
+def test_the_curve_reaches_tensorboard(run):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator", reason="no TensorBoard")
+    folder = run(tensorboard=True)
+    assert [
+        event.step for event in events.EventAccumulator(str(folder / "training/tensorboard")).Reload().Scalars("loss")
+    ] == [1, 6, 12]
