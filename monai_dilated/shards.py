@@ -13,7 +13,8 @@ from tqdm import tqdm
 
 from monai_dilated.errors import InputError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ def _digest(scan: Scan, voxels: np.ndarray, dtype: type) -> str:
     """The same for the same values, in any file format, data type and axis order."""
     digest = hashlib.sha256()
     for plane in Grid(scan.shape, scan.affine, scan.shape).upright(voxels).T:
-        digest.update(np.ascontiguousarray(plane, dtype))
+        digest.update(np.ascontiguousarray(plane, dtype).data)
     return digest.hexdigest()
 
 

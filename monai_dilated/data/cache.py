@@ -75,7 +75,7 @@ class CaseCache:
         counts = np.bincount(found, minlength=count)[:count]
         counts[0] = classes.size - len(found)
         places = np.zeros((count, _PLACES_PER_CLASS, 3), np.int32)
-        for index in np.flatnonzero(counts[1:]) + 1:
+        for index in (np.flatnonzero(counts[1:]) + 1).tolist():
             places[index] = np.transpose(
                 np.unravel_index(rng.choice(labelled[found == index], _PLACES_PER_CLASS), grid.shape)
             )

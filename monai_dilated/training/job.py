@@ -119,7 +119,8 @@ class _Run:
 
     def train_all_folds(self, started: float) -> None:
         """Each fold is a bundle of its own. The root is the first of them, with the others as its ensemble."""
-        folds, masks = {fold: RunFolder(self.root.path / f"fold_{fold}") for fold in self.splits}, {}
+        folds = {fold: RunFolder(self.root.path / f"fold_{fold}") for fold in self.splits}
+        masks: dict[Case, Path] = {}
         minutes = self.config["minutes"] and self.config["minutes"] / len(folds)
         for fold, folder in folds.items():
             masks |= dict.fromkeys(self.splits[fold][1], folder.path / _VALIDATION / "masks")

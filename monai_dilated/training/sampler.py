@@ -72,7 +72,7 @@ class PatchSampler(IterableDataset):
             case = self.holders[chosen][rng.integers(len(self.holders[chosen]))]
             place = rng.choice(case.open("places")[chosen].numpy())
         else:
-            case = self.data[rng.integers(len(self.data))]
+            case = self.data[int(rng.integers(len(self.data)))]
             place = rng.integers(case.shape)
         # Any start that keeps the place inside the patch, and the patch near the scan, is as likely as any other.
         spare, overhang = case.shape[:dims] - roi, (roi * self.overhang).astype(int)

@@ -55,7 +55,9 @@ def test_axis_order_spacing_and_origin_do_not_move_the_mask(model, seed):
     scan, truth = phantom(100, tuple(rng.integers((50, 45, 20), (150, 130, 70))))
     pose = nib.affines.from_matvec(nib.eulerangles.euler2mat(*rng.uniform(-0.3, 0.3, 3)), rng.uniform(-500, 500, 3))
     found = segment(
-        nib.Nifti1Image(voxels(scan), pose @ scan.affine).as_reoriented(AXIS_ORDERS[rng.integers(48)]), model
+        nib.Nifti1Image(voxels(scan), pose @ scan.affine).as_reoriented(AXIS_ORDERS[rng.integers(48)]),
+        model,
+        largest_component=True,
     )
     assert min(dice(voxels(nib.as_closest_canonical(found)), voxels(truth), range(1, 5))) > 0.85
     for label in range(1, 5):
