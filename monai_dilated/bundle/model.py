@@ -12,6 +12,7 @@ from monai_dilated.nets.weights import read_weights
 
 INFERENCE_ENTRIES = ("network_def", "preprocessing", "inferer", "postprocessing")
 WEIGHTS, PLAN = Path("models/model.pt"), Path("models/plan.json")
+RUN_RECORD = Path("training/run.json")
 
 
 def find_config(bundle: str | Path, name: str) -> Path:
@@ -39,6 +40,11 @@ def require(root: Path, part: Path) -> Path:
 def read_plan(root: Path) -> Plan:
     path = require(root, PLAN)
     return Plan.from_json(read_json(path), path)
+
+
+def is_unfinished(root: Path) -> bool:
+    """Whether the run that writes this bundle is still going, or was stopped."""
+    return (root / RUN_RECORD).is_file() and not read_json(root / RUN_RECORD).get("finished")
 
 
 def load_weights(network: nn.Module, root: Path) -> nn.Module:

@@ -20,6 +20,7 @@ from monai_dilated.transforms.grid import Grid
 from monai_dilated.transforms.intensity import sample_values, why_not_hounsfield
 
 _VALUES_PER_CASE = 10_000
+_Place = tuple[Source, str | None, str | None, str]  # a scan, its patient, its digest and its split
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def audit(
     problems += _unlike_the_others(summaries, description)
 
     # What must not stand in two splits: a patient, and a scan under any name.
-    places = [(s.case.image, s.case.patient, s.scan_digest, _split_of(s.case)) for s in summaries]
+    places: list[_Place] = [(s.case.image, s.case.patient, s.scan_digest, _split_of(s.case)) for s in summaries]
     for source, patient in listing.tests:
         try:
             digest = _scan_digest(read_scan(source, orientation)) if read_tests else None
@@ -126,7 +127,7 @@ def _split_of(case: Case) -> str:
     return case.split if case.split == "validation" else "train" if case.fold is None else f"fold {case.fold}"
 
 
-def _leaks(places: Sequence[tuple[Source, str | None, str | None, str]]) -> list[str]:
+def _leaks(places: Sequence[_Place]) -> list[str]:
     groups: dict[tuple, dict[str, Source]] = defaultdict(dict)
     for source, patient, digest, split in places:
         for key in (

@@ -28,7 +28,7 @@ class CachedCase:
     counts: np.ndarray  # the voxels of each class
 
     def open(self, part: str) -> Tensor:
-        """ "image" (C, x, y, z); "classes" (1, x, y, z); or "places" (classes, n, 3), some voxels of each class.
+        """`image` (C, x, y, z); `classes` (1, x, y, z); or `places` (classes, n, 3), some voxels of each class.
 
         The mapping ends with the tensor, and takes its pages out of the process's memory.
         """

@@ -7,6 +7,7 @@ from typing import Any
 
 from monai_dilated.bundle.config import read_json
 from monai_dilated.errors import InputError
+from monai_dilated.io.tables import folded
 
 HIGHEST_ID = 2**16 - 1
 
@@ -16,6 +17,12 @@ class Description:
     label_names: dict[int, str] | None = None
     modality: str | None = None
     ignore_label: int | None = None  # marks voxels that were not annotated
+
+
+def modality_of(text: object) -> str | None:
+    """Any name of a CT, such as `ct (portal)` or `CECT`, becomes `CT`."""
+    name = folded(str(text or "")).upper()
+    return "CT" if re.search(r"(?<![A-Z])(CE|NC)?CTA?(?![A-Z])", name) else name or None
 
 
 def lower_keys(content: Any, origin: Path | str) -> dict[str, Any]:
@@ -35,7 +42,7 @@ def read_description(path: Path, labels: Any = None) -> Description:
     modality = entries.get("modality", entries.get("channel_names"))
     if isinstance(modality, (dict, list)):
         modality = next(iter(modality.values() if isinstance(modality, dict) else modality), None)
-    modality = str(modality).strip().upper() if modality else None
+    modality = modality_of(modality)
     if "labels" not in entries:
         return Description(modality=modality)
     names = _label_names(origin, entries["labels"])

@@ -1,5 +1,6 @@
 """Finding the labelled cases of a data set: from a CSV file, a MONAI datalist, or its folders."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from monai_dilated.data.layouts import Listing, list_folder
 from monai_dilated.errors import InputError, describe
 from monai_dilated.io.search import source_of, tell_apart
 from monai_dilated.io.sources import Source
-from monai_dilated.io.tables import read_csv
+from monai_dilated.io.tables import column_name, folded, listed_path, read_csv
 
 _SPLITS = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(("test", "testing"), "test")
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
@@ -32,8 +33,11 @@ def list_cases(path: Path) -> Listing:
 
 
 def _datalist_rows(path: Path) -> list[dict[str, Any]]:
+    def fields(entry: Any) -> dict[str, Any]:
+        return {column_name(key): value for key, value in reversed(lower_keys(entry, path).items())}
+
     return [
-        lower_keys({"image": entry} if isinstance(entry, str) else entry, path) | {"split": key}
+        fields({"image": entry} if isinstance(entry, str) else entry) | {"split": key}
         for key, entries in lower_keys(read_json(path), path).items()
         if key in _SPLITS and isinstance(entries, list)
         for entry in entries
@@ -43,13 +47,15 @@ def _datalist_rows(path: Path) -> list[dict[str, Any]]:
 def _list_rows(path: Path, rows: list[dict[str, Any]], description: Path) -> Listing:
     listing = Listing(description)
     for row in rows:
-        patient, split, fold = (str(row.get(key, "")).strip().casefold() for key in ("patient", "split", "fold"))
+        patient, split, fold = (
+            "" if row.get(key) is None else folded(str(row[key])) for key in ("patient", "split", "fold")
+        )
         try:
             if split and split not in _SPLITS:
                 raise InputError(
                     f"{path}: the split of {row.get('image')} is {split!r}. Write train, validation or test."
                 )
-            if fold and not fold.removesuffix(".0").isdecimal():
+            if fold and not re.fullmatch(r"\d+(\.0*)?(e\+?0+)?", fold):
                 raise InputError(f"{path}: the fold of {row.get('image')} is {fold!r}. Write a whole number.")
             if _SPLITS.get(split) == "test":
                 with suppress(InputError):  # training needs no test scan
@@ -83,9 +89,6 @@ def _source(path: Path, row: dict[str, Any], key: str) -> Source:
         raise InputError(
             f"{path}: {row.get('image') or row.get('label')} has no {key}. Fill it in, or take the case out."
         )
-    paths = (
-        Path(str(item).strip().replace("\\", "/")).expanduser()
-        for item in (value if isinstance(value, list) else [value])
-    )
-    first, *others = (source_of(path.parent / item) for item in paths)
+    items = value if isinstance(value, list) else [value]
+    first, *others = (source_of(listed_path(path.parent, str(item))) for item in items)
     return replace(first, files=first.files + tuple(other.files[0] for other in others))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from monai_dilated.errors import InputError
 from monai_dilated.io.sources import Source
+from monai_dilated.io.tables import folded
 
 IMAGE_WORDS = "images?|imaging|imgs?|volumes?|scans?"
 LABEL_WORDS = "segmentations?|segs?|masks?|labels?|gt|truth"
@@ -19,8 +20,7 @@ def is_label_name(name: str) -> bool:
 def case_key(name: str) -> tuple[str, ...]:
     """What is left of a name without the words that tools add for a file's role: `img0001`, `x_seg`, `x/x_trans`."""
     parts = (
-        re.sub(rf"^({_ROLES})([-_. ]|(?=\d)|$)|[-_. ]({_ROLES})$|(?<=.)_0000$", "", p)
-        for p in name.casefold().split("/")
+        re.sub(rf"^({_ROLES})([-_. ]|(?=\d)|$)|[-_. ]({_ROLES})$|(?<=.)_0000$", "", p) for p in folded(name).split("/")
     )
     return tuple(dict.fromkeys(filter(None, parts)))
 

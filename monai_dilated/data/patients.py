@@ -6,7 +6,7 @@ from pathlib import Path
 from monai_dilated.data.pairing import case_key
 from monai_dilated.errors import InputError
 from monai_dilated.io.sources import split_ending
-from monai_dilated.io.tables import read_csv
+from monai_dilated.io.tables import folded, read_csv
 
 
 def read_patients(path: Path, cases: Sequence[str]) -> list[str]:
@@ -19,7 +19,7 @@ def read_patients(path: Path, cases: Sequence[str]) -> list[str]:
 
     patients: dict[tuple[str, ...], str] = {}
     for row in read_csv(path, ("case", "patient")):
-        name, patient = row["case"].replace("\\", "/"), row["patient"].casefold()
+        name, patient = row["case"].replace("\\", "/"), folded(row["patient"])
         if name and patient and patients.setdefault(key(name), patient) != patient:
             raise InputError(f"{path}: gives the case {name!r} two patients. Keep one row for each case.")
     if missing := [case for case in cases if key(case) not in patients]:

@@ -73,7 +73,8 @@ def _panel(
     """`plane` is (rows, columns, channels), and `extent` its width and height in any unit."""
     width, height = (max(round(n / max(extent) * (_PANEL - 8)), 1) for n in extent)
     grey = np.nan_to_num((plane.astype(np.float32) - window[0]) / max(window[1] - window[0], 1e-6)).clip(0, 1)
-    rgb = (255 * (grey if plane.shape[-1] == 3 else grey[..., [0, 0, 0]])).astype(np.uint8)
+    brightest = 255 if len(maps) == 1 else 200  # the truth's white line must show on bone too
+    rgb = (brightest * (grey if plane.shape[-1] == 3 else grey[..., [0, 0, 0]])).astype(np.uint8)
     pixels = np.array(Image.fromarray(rgb).resize((width, height), Image.Resampling.BILINEAR))
     mask, *truth = (
         np.asarray(Image.fromarray(ids.astype(np.int32)).resize((width, height), Image.Resampling.NEAREST))

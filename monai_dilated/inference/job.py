@@ -1,5 +1,6 @@
 """A segmentation run: sources -> evaluator -> output folder."""
 
+import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import nibabel as nib
 
 from monai_dilated.bundle.config import Config
-from monai_dilated.bundle.model import INFERENCE_ENTRIES, WEIGHTS, read_plan, require, weights_digest
+from monai_dilated.bundle.model import INFERENCE_ENTRIES, WEIGHTS, is_unfinished, read_plan, require, weights_digest
 from monai_dilated.bundle.options import SEGMENT_OPTIONS
 from monai_dilated.errors import InputError
 from monai_dilated.inference.cohort import CohortEvaluator
@@ -73,6 +74,8 @@ def _check(config: Config) -> list[Config]:
         config.flag(key)
     config.settle_device()
     require(config.root, WEIGHTS)
+    if is_unfinished(config.root):
+        print(f"{config.root}: its training has not finished, so these are the best weights so far.", file=sys.stderr)
     others = config.paths("ensemble") if config.values["ensemble"] else []  # the folds of a run lie inside it
     return [config, *other_members(config, [config.root / p if (config.root / p).is_dir() else p for p in others])]
 

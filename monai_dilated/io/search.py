@@ -11,7 +11,7 @@ from monai_dilated.errors import InputError
 from monai_dilated.io.dicom import group_series, is_dicom
 from monai_dilated.io.records import PREVIEW, PROBABILITIES, read_records
 from monai_dilated.io.sources import Source, split_ending
-from monai_dilated.io.tables import read_lines
+from monai_dilated.io.tables import listed_path, read_lines
 
 _MOST_CHANNELS = 8  # more files named _0000, _0001, ... are numbered cases
 _KNOWN = "NIfTI, NRRD, MHA, DICOM or a picture"
@@ -52,7 +52,7 @@ def _expand(path: Path) -> list[Path]:
     listed = []
     for number, line in enumerate(read_lines(path), start=1):
         text = line.strip().strip("\"'")
-        if text and os.path.exists(entry := path.parent / os.path.expanduser(text)):
+        if text and os.path.exists(entry := listed_path(path.parent, text)):
             listed.append(entry)
         elif text and not text.startswith("#"):
             raise InputError(f"{path}: line {number} is {text!r}, which does not exist. Write one path on each line.")

@@ -4,6 +4,9 @@ import colorsys
 import csv
 import io
 import math
+import os
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,17 +22,34 @@ def read_lines(path: Path) -> list[str]:
         raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8, or from a spreadsheet as CSV UTF-8.") from error
 
 
+def folded(text: str) -> str:
+    """The form in which typed names are compared: letter case and the encoding of accents do not count."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
+def column_name(heading: str) -> str:
+    """`Patient ID` is `patient`, and `image_path` is `image`. A patient column that went unseen would leak."""
+    name = re.sub(r"(id|name|path|file|no|number)*$", "", re.sub(r"[\W_]", "", folded(heading)))
+    return {"subject": "patient", "mask": "label"}.get(name, name)
+
+
+def listed_path(folder: Path, text: str) -> Path:
+    """A path from a list in `folder`, as Windows may have written it, or with accents as macOS stores them."""
+    forms = [text, *(unicodedata.normalize(form, text.replace("\\", "/")) for form in ("NFC", "NFD"))]
+    paths = [folder / os.path.expanduser(form.strip()) for form in forms]
+    return next(filter(os.path.exists, paths), paths[1])
+
+
 def read_csv(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> list[dict[str, str]]:
     """The rows below the first line that names all `columns`, in any letter case and with any usual separator."""
     lines = read_lines(path)
     for separator in ",;\t|":
         rows = ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
         for row in rows:
-            header = [cell.lower() for cell in row]
+            header = list(map(column_name, row))
             if set(columns) <= set(header):
-                return [
-                    {name: dict(zip(header, cells)).get(name, "") for name in (*columns, *optional)} for cells in rows
-                ]
+                places = {name: header.index(name) for name in (*columns, *optional) if name in header}
+                return [{name: "".join(cells[i : i + 1]) for name, i in places.items()} for cells in rows]
     raise InputError(f"{path}: has no row that names the columns {' and '.join(columns)}. Add one above the data.")
 
 

@@ -10,7 +10,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from monai_dilated.bundle.config import read_json
-from monai_dilated.bundle.model import WEIGHTS
+from monai_dilated.bundle.model import RUN_RECORD, WEIGHTS
 from monai_dilated.errors import InputError
 from monai_dilated.io.atomic import atomic_file, write_json
 
@@ -22,9 +22,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path, self.work = path, path / "training"
-        self.cache, self._record, self._checkpoint = (
-            self.work / name for name in ("cache", "run.json", "checkpoint.pt")
-        )
+        self.cache, self._checkpoint, self._record = self.work / "cache", self.work / "checkpoint.pt", path / RUN_RECORD
 
     def record(self) -> dict[str, Any]:
         return read_json(self._record) if self._record.is_file() else {}

@@ -11,7 +11,7 @@ from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.options import TRAIN_OPTIONS
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.data.audit import CaseSummary, audit
-from monai_dilated.data.description import HIGHEST_ID, read_description
+from monai_dilated.data.description import HIGHEST_ID, modality_of, read_description
 from monai_dilated.data.lists import list_cases
 from monai_dilated.data.planning import Choices, derive_patch, derive_plan, is_isotropic, mirrored_classes
 from monai_dilated.data.splits import split_cases
@@ -88,12 +88,12 @@ def prepare(config: Config, parent: Parent | None, read_tests: bool = False) -> 
         }
         description = replace(description, label_names=names, ignore_label=config["ignore_label"])
     if config["modality"] is not None:
-        description = replace(description, modality=str(config["modality"]).upper())
+        description = replace(description, modality=modality_of(config["modality"]))
     summaries = audit(listing, description, config["orientation"], shard, read_tests)
 
     dims = _spatial_dims(config)
-    chosen = (config[key] for key in ("roi_size", "spacing_mm", "clip", "keep_labels"))
-    plan = derive_plan(summaries, description, Choices(dims, *chosen, config.named_ids("merge_labels")))  # type: ignore[call-arg]
+    chosen = {key: config[key] for key in _LISTS} | {"merge_labels": config.named_ids("merge_labels")}
+    plan = derive_plan(summaries, description, Choices(dims, **chosen))
     plan = parent.adapt(plan, keep_intensity=config["clip"] is None) if parent else plan
     swaps = 0 in config["flip_axes"] and config["swap_sides"]
     planned = {

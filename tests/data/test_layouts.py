@@ -93,7 +93,13 @@ def test_a_csv_as_people_save_it_reads_as_a_clean_one(data):
     clean = list_cases(listed(data, "a,train", "b,validation", "a,")).cases
     rows = ['Train;" A";images\\c0.nii.gz;labels/c0.nii.gz;x', ";;;;", "", "VAL ;b;images/c1.nii.gz;labels/c1.nii.gz"]
     text = "\r\n".join(
-        ["Liver study, 2026", "", "Split;Patient ;IMAGE;Label;Notes", *rows, ";a;images/c2.nii.gz;labels/c2.nii.gz"]
+        [
+            "Liver study, 2026",
+            "",
+            "Split;Patient ID;IMAGE_PATH;Label;Notes",
+            *rows,
+            ";a;images/c2.nii.gz;labels/c2.nii.gz",
+        ]
     )
     (data / "cases.csv").write_text(text, encoding="utf-8-sig")
     assert list_cases(data / "cases.csv").cases == clean and [case.split for case in clean] == [
@@ -162,3 +168,20 @@ def test_the_plan_for_thick_slices(data, dims, spacing, most):
     found = derive_patch(cases, spacing, dims)
     extent = np.multiply(found, spacing[:dims])
     assert 0.7 * most < np.prod(found) <= most and extent.max() < 1.5 * extent.min()
+
+
+def test_accents_match_in_either_encoding_and_null_is_no_patient(data):
+    composed, decomposed = "M\u00fcller", "Mu\u0308ller"
+    (data / "images/c0.nii.gz").rename(data / f"images/{composed}.nii.gz")
+    people = {decomposed: composed, "c1": decomposed, "c2": None}
+    rows = [{"image": f"images/{n}.nii.gz", "label": "labels/c1.nii.gz", "subject_id": p} for n, p in people.items()]
+    (data / "list.json").write_text(json.dumps({"training": rows}))
+    assert [case.patient for case in list_cases(data / "list.json").cases] == [composed.lower()] * 2 + [None]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"), [("ct.", "CT"), ("CECT", "CT"), ("CT_art", "CT"), ("OCT", "OCT"), ("", None)]
+)
+def test_the_modality_as_people_write_it(tmp_path, written, read):
+    (tmp_path / "dataset.json").write_text(json.dumps({"Modality": {"0": written}}))
+    assert read_description(tmp_path / "dataset.json").modality == read

@@ -14,7 +14,7 @@ import time
 import pytest
 import torch
 
-from monai_dilated import train
+from monai_dilated import segment, train
 from monai_dilated.data.phantoms import phantom
 from monai_dilated.demo import SMALL_RECIPE
 from monai_dilated.training import folder, memory
@@ -79,6 +79,8 @@ def test_a_signal_saves_and_the_same_command_goes_on(dataset, undisturbed, tmp_p
     with pytest.raises(error):
         train(dataset, tmp_path, **OPTIONS)
     assert signal.getsignal(number) == handler and "stopped at 33%" in (tmp_path / "docs/README.md").read_text()
+    segment(phantom(100)[0], tmp_path)
+    assert "training has not finished" in capsys.readouterr().err
     with refused(r"unfinished run with other options \(epochs\)"):
         train(dataset, tmp_path, **OPTIONS | {"epochs": 7})
     train(dataset, tmp_path, **OPTIONS)

@@ -1,6 +1,7 @@
 """To the network's grid and back, against SciPy and whole-volume resampling."""
 
 import itertools
+import sys
 
 import nibabel as nib
 import numpy as np
@@ -15,7 +16,7 @@ from scipy import ndimage
 from monai_dilated.components import StreamingInferer, ToNetworkGridd
 from monai_dilated.transforms.grid import Grid
 from monai_dilated.transforms.resample import resample_image, resample_labels
-from tests.helpers import refused
+from tests.helpers import ROOT, python, refused
 
 UNSCALED = {"clip": (-1e6, 1e6)}
 AXIS_ORDERS = [
@@ -173,3 +174,18 @@ def test_geometry_survives_collation_and_a_later_spatial_transform_is_refused():
         inferer(Flipd("image", 0)({"image": image})["image"][None], torch.abs)
     with refused("has no affine"):
         ToNetworkGridd("image", (1, 1, 1), UNSCALED, (8, 8))({"image": MetaTensor(torch.ones(4, 4, 4))})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_memory_does_not_grow_with_classes_times_volume():
+    script = """
+import numpy as np, torch
+from benchmarks.timing import peak_gigabytes
+from tests.transforms.test_geometry import StreamingInferer, on_grid
+values, before = np.linspace(0, 9, 64 * 64 * 1200).reshape(64, 64, 1200), peak_gigabytes()
+for roi_size in [(64, 64), (64, 64, 16)]:
+    network = getattr(torch.nn, f"Conv{len(roi_size)}d")(1, 100, 1)
+    StreamingInferer(roi_size, range(100))(on_grid(values, np.eye(4), (1, 1, 1), roi_size)[None], network)
+print(peak_gigabytes() - before)
+"""
+    assert float(python("-c", script, cwd=ROOT).stdout) < 0.6  # all the logits would take 2 GB
