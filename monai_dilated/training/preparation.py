@@ -92,8 +92,8 @@ def prepare(config: Config, parent: Parent | None, read_tests: bool = False) -> 
     summaries = audit(listing, description, config["orientation"], shard, read_tests)
 
     dims = _spatial_dims(config)
-    chosen = {key: config[key] for key in _LISTS} | {"merge_labels": config.named_ids("merge_labels")}
-    plan = derive_plan(summaries, description, Choices(dims, **chosen))
+    chosen = {key: config[key] for key in _LISTS}
+    plan = derive_plan(summaries, description, Choices(dims, merge_labels=config.named_ids("merge_labels"), **chosen))
     plan = parent.adapt(plan, keep_intensity=config["clip"] is None) if parent else plan
     swaps = 0 in config["flip_axes"] and config["swap_sides"]
     planned = {
