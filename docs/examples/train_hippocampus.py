@@ -1,6 +1,6 @@
 """A plain MONAI training loop on the Decathlon's hippocampus data. Only the network is ours.
 
-python docs/examples/train_hippocampus.py DATA --network dilated --steps 600
+python docs/examples/train_hippocampus.py DATA --network dilated --steps 400
 """
 
 import argparse
@@ -55,7 +55,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--network", choices=NETWORKS, default="dilated")
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=400)
     options = parser.parse_args()
     torch.manual_seed(0)
     network = NETWORKS[options.network]()
