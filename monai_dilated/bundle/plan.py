@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_dilated.errors import InputError
+from monai_dilated.io.scan import show_shape
 
 FORMAT_VERSION = 1
 
@@ -38,10 +39,15 @@ class Plan:
     labels: tuple[Label, ...]  # one for each output of the network, background first
     pictures: bool = False  # whether the cases are pictures, or volumes
     ignore_label: int | None = None  # marks what was not annotated
+    whole_slices: bool = False  # whether each slice is resized to the patch, whatever its spacing
 
     @property
     def label_ids(self) -> list[int]:
         return [label.id for label in self.labels]
+
+    @property
+    def resolution(self) -> str:
+        return "slices resized whole" if self.whole_slices else f"{show_shape(self.spacing_mm)} mm"
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION} | asdict(self)

@@ -6,7 +6,6 @@ from itertools import repeat
 
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.bundle.text import plain_for_markdown
-from monai_dilated.io.scan import show_shape
 from monai_dilated.training.monitor import Standing
 
 
@@ -34,7 +33,7 @@ def _card(title: str, origin: str, plan: Plan, dice: Sequence[float]) -> str:
         "    monai-dilated segment SCANS --model THIS_FOLDER -o MASKS",
         "",
         f"- {origin}",
-        f"- Input: {kind}, {plan.intensity}, at {show_shape(plan.spacing_mm)} mm.",
+        f"- Input: {kind}, {plan.intensity}, {plan.resolution}.",
         "- `configs/train.json` holds the whole recipe.",
         "- Folders named `training` hold the cases' names and pictures: share the bundle without them.",
         "",

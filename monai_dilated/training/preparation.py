@@ -95,10 +95,13 @@ def prepare(config: Config, parent: Parent | None, read_tests: bool = False) -> 
     chosen = {key: config[key] for key in _LISTS}
     plan = derive_plan(summaries, description, Choices(dims, merge_labels=config.named_ids("merge_labels"), **chosen))
     plan = parent.adapt(plan, keep_intensity=config["clip"] is None) if parent else plan
+    # A picture has no spacing, so its size in pixels says nothing of its scale.
+    plan = replace(plan, whole_slices=config.flag("whole_slices") or plan.pictures)
     swaps = 0 in config["flip_axes"] and config["swap_sides"]
     planned = {
         "channels": plan.channels,
         "pictures": plan.pictures,
+        "whole_slices": plan.whole_slices,
         "spacing_mm": list(plan.spacing_mm),
         "intensity": asdict(plan.intensity),
         "label_ids": plan.label_ids,
@@ -145,7 +148,7 @@ def run_check(config: Config) -> Plan:
 
 def describe_plan(plan: Plan, planned: dict[str, Any]) -> str:
     patches = f"batches of {planned['batch_size']} patches of {show_shape(planned['roi_size'])}"
-    return f"Plan: {show_shape(plan.spacing_mm)} mm; values {plan.intensity}; {patches}."
+    return f"Plan: {plan.resolution}; values {plan.intensity}; {patches}."
 
 
 def _spatial_dims(config: Config) -> int:

@@ -1,6 +1,7 @@
 """DICOM, NRRD, MetaImage and pictures."""
 
 import gzip
+import json
 import sys
 
 import nibabel as nib
@@ -214,6 +215,16 @@ def test_pictures_are_read_as_a_viewer_shows_them(picture_model, tmp_path, kind)
     found = Image.open(written)
     assert written.name == "x.png" and dice(np.asarray(found), inside, [1])[0] > 0.9
     assert np.asarray(found.convert("RGB")).max() == 255  # visible
+
+
+def test_a_picture_of_another_size_is_resized_whole(picture_model, tmp_path):
+    pixels, inside = (x.repeat(8, 0).repeat(8, 1) for x in lesion(100))
+    Image.fromarray(pixels).save(tmp_path / "x.png")
+    (written,) = segment(tmp_path / "x.png", picture_model, tmp_path / "out")
+    assert dice(np.asarray(Image.open(written)), inside, [1])[0] > 0.9
+    assert json.loads((tmp_path / "out/run.json").read_text())["config"]["preprocessing"]["transforms"][1][
+        "whole_slices"
+    ]
 
 
 def test_pictures_and_volumes_each_need_their_own_model(model, picture_model, scan, tmp_path):
