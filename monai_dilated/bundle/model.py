@@ -8,11 +8,11 @@ from torch import nn
 from monai_dilated.bundle.config import read_json
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.errors import InputError
+from monai_dilated.io.records import RUN_RECORD
 from monai_dilated.nets.weights import read_weights
 
 INFERENCE_ENTRIES = ("network_def", "preprocessing", "inferer", "postprocessing")
 WEIGHTS, PLAN = Path("models/model.pt"), Path("models/plan.json")
-RUN_RECORD = Path("training/run.json")
 
 
 def find_config(bundle: str | Path, name: str) -> Path:

@@ -15,7 +15,7 @@ from monai_dilated.bundle.model import INFERENCE_ENTRIES, PLAN, WEIGHTS
 from monai_dilated.bundle.options import PATH_OPTIONS
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.bundle.text import plain_for_config
-from monai_dilated.io.atomic import atomic_file, write_json, write_text
+from monai_dilated.io.atomic import atomic_file, copy_file, write_json
 
 
 def inference_config(values: dict[str, Any], template: dict[str, Any]) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def write_configs(config: Config, plan: Plan, folder: Path, ensemble: Sequence[s
     )
     write_json(folder / "configs/metadata.json", metadata)
     for name in ("LICENSE", "configs/evaluate.json"):
-        write_text(folder / name, (config.root / name).read_text(encoding="utf-8"))
+        copy_file(config.root / name, folder / name)
 
 
 def write_weights(network: nn.Module, folder: Path) -> None:

@@ -16,7 +16,7 @@ from monai_dilated.errors import InputError, describe
 from monai_dilated.io.scan import Scan
 from monai_dilated.io.sources import Source, read_scan
 from monai_dilated.shards import Shard
-from monai_dilated.transforms.grid import Grid
+from monai_dilated.transforms.grid import upright, upright_order
 from monai_dilated.transforms.intensity import sample_values, why_not_hounsfield
 
 _VALUES_PER_CASE = 10_000
@@ -75,7 +75,7 @@ def _summarise(case: Case, description: Description, orientation: str | None) ->
     ids, counts = np.unique(label.T[labelled], return_counts=True)
     values = scan.voxels[0].T[labelled]
     values = values[:: max(len(values) // _VALUES_PER_CASE, 1)].astype(np.float32)
-    order, spacing = np.argsort(nib.io_orientation(scan.affine)[:, 0]), nib.affines.voxel_sizes(scan.affine)
+    order, spacing = upright_order(scan.affine), nib.affines.voxel_sizes(scan.affine)
     return CaseSummary(
         case=case,
         channels=len(scan.voxels),
@@ -96,7 +96,7 @@ def _scan_digest(scan: Scan) -> str:
 def _digest(scan: Scan, voxels: np.ndarray, dtype: type) -> str:
     """The same for the same values, in any file format, data type and axis order."""
     digest = hashlib.sha256()
-    for plane in Grid(scan.shape, scan.affine, scan.shape).upright(voxels).T:
+    for plane in upright(voxels, scan.affine).T:
         digest.update(np.ascontiguousarray(plane, dtype).data)
     return digest.hexdigest()
 
@@ -132,7 +132,7 @@ def _leaks(places: Sequence[_Place]) -> list[str]:
     for source, patient, digest, split in places:
         for key in (
             ("are of one patient", patient),
-            ("are the same scan", digest or source.files),
+            ("are the same scan", digest),
             ("are one file", source.files),
         ):
             if key[1] is not None:

@@ -13,6 +13,12 @@ from monai_dilated.errors import InputError
 from monai_dilated.io.search import find_sources, join_channels
 from monai_dilated.io.sources import Source
 
+SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+
 
 @dataclass
 class Listing:
@@ -27,7 +33,7 @@ class Listing:
 def list_folder(folder: Path) -> Listing:
     """Folders of scans and of labels side by side; or a folder for each case; or all files in one."""
     listing = Listing(folder / "dataset.json")
-    parts = {split: _child(folder, words) for split, words in _SPLIT_FOLDERS.items()}
+    parts = {split: _child(folder, "|".join(words)) for split, words in SPLIT_WORDS.items()}
     if parts["train"] is None:
         images, labels = _scans_and_labels(folder)
         _pair(listing, images, labels, split=None)
@@ -45,9 +51,6 @@ def list_folder(folder: Path) -> Listing:
         with suppress(InputError):  # it is empty; training needs none
             listing.tests = [(source, None) for source in find_sources([test_scans]) if not is_label_name(source.name)]
     return listing
-
-
-_SPLIT_FOLDERS = {"train": "train|training", "validation": "val|valid|validation", "test": "test|testing"}
 
 
 def _child(folder: Path, pattern: str) -> Path | None:

@@ -9,14 +9,13 @@ from typing import Any
 from monai_dilated.bundle.config import read_json
 from monai_dilated.data.cases import Case
 from monai_dilated.data.description import lower_keys
-from monai_dilated.data.layouts import Listing, list_folder
+from monai_dilated.data.layouts import SPLIT_WORDS, Listing, list_folder
 from monai_dilated.errors import InputError, describe
 from monai_dilated.io.search import source_of, tell_apart
 from monai_dilated.io.sources import Source
 from monai_dilated.io.tables import column_name, folded, listed_path, read_csv
 
-_SPLITS = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(("test", "testing"), "test")
-_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
+_SPLITS = {word: split for split, words in SPLIT_WORDS.items() for word in words}
 
 
 def list_cases(path: Path) -> Listing:

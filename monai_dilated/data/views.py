@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from monai_dilated.bundle.plan import Label
 from monai_dilated.io.scan import Scan
 from monai_dilated.io.tables import label_colours
-from monai_dilated.transforms.grid import Grid
+from monai_dilated.transforms.grid import upright, upright_order
 from monai_dilated.transforms.intensity import sample_values, why_not_hounsfield
 
 _PANEL, _FONT = 420, 15  # pixels
@@ -23,13 +23,15 @@ def draw_planes(scan: Scan, mask: np.ndarray, truth: np.ndarray | None = None) -
 
     Each plane is the one that shows the most labels or, given the truth, the most errors.
     """
-    grid = Grid(scan.shape, scan.affine, scan.shape)
-    voxels, maps = grid.upright(scan.voxels), [grid.upright(ids) for ids in (mask, truth) if ids is not None]
+    voxels, maps = (
+        upright(scan.voxels, scan.affine),
+        [upright(ids, scan.affine) for ids in (mask, truth) if ids is not None],
+    )
     values = np.append(sample_values(scan.voxels[0]), 0)
     window = np.percentile(values, [0.5, 99.5]) if why_not_hounsfield(values) else _SOFT_TISSUE_HU
     if scan.is_picture:
         return _panel(voxels[..., 0].T, [ids[..., 0].T for ids in maps], scan.shape[:2], window, "")
-    extent = (nib.affines.voxel_sizes(scan.affine) * scan.shape)[np.argsort(nib.io_orientation(scan.affine)[:, 0])]
+    extent = (nib.affines.voxel_sizes(scan.affine) * scan.shape)[upright_order(scan.affine)]
     picture = Image.new("RGB", (3 * _PANEL, _PANEL))
     for i, (axis, sides) in enumerate(_VIEWS):
         index = _telling_plane([np.moveaxis(ids, axis, 0) for ids in maps])

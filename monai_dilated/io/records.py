@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 RECORDS = ".records"
+RUN_RECORD = Path("training/run.json")  # the record of a training run, which marks its folder
 PREVIEW, PROBABILITIES = ".preview.png", ".probabilities.nii.gz"  # the endings of the files beside a mask
 
 

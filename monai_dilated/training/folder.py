@@ -10,9 +10,10 @@ import torch
 from filelock import FileLock, Timeout
 
 from monai_dilated.bundle.config import read_json
-from monai_dilated.bundle.model import RUN_RECORD, WEIGHTS
+from monai_dilated.bundle.model import WEIGHTS
 from monai_dilated.errors import InputError
 from monai_dilated.io.atomic import atomic_file, write_json
+from monai_dilated.io.records import RUN_RECORD
 
 CHECKPOINT_VERSION = 1
 

@@ -11,6 +11,18 @@ from monai.data import MetaTensor
 from monai_dilated.errors import InputError
 
 
+def upright_order(affine: np.ndarray) -> np.ndarray:
+    """The scan's axes that lie nearest to right, anterior and superior, in that order."""
+    return np.argsort(nib.io_orientation(affine)[:, 0])
+
+
+def upright(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """A view of a scan's `(..., x, y, z)` with the network's axes. Writing to it writes on the scan's grid."""
+    lead = voxels.ndim - 3
+    flipped = np.flip(voxels, tuple(lead + np.flatnonzero(nib.io_orientation(affine)[:, 1] < 0)))
+    return flipped.transpose(*range(lead), *(lead + upright_order(affine)))
+
+
 @dataclass(frozen=True)
 class Grid:
     scan_shape: tuple[int, ...]
@@ -27,7 +39,7 @@ class Grid:
         slice_size: Sequence[int] | None = None,
     ) -> "Grid":
         """The grid nearest to `spacing_mm`; or with `slice_size`, the scan's own slices resized whole."""
-        order = np.argsort(nib.io_orientation(affine)[:, 0])
+        order = upright_order(affine)
         counts, spacing = np.array(scan_shape)[order], nib.affines.voxel_sizes(affine)[order]
         # Rounding to six places keeps the noise in a header from deciding a tie.
         shape = np.maximum(np.round(np.round(counts * spacing / spacing_mm, 6)), 1)
@@ -62,15 +74,12 @@ class Grid:
         }
 
     def upright(self, voxels: np.ndarray) -> np.ndarray:
-        """A view of the scan's `(..., x, y, z)` with the network's axes. Writing to it writes on the scan's grid."""
-        turn, lead = nib.io_orientation(self.scan_affine), voxels.ndim - 3
-        flipped = np.flip(voxels, tuple(lead + np.flatnonzero(turn[:, 1] < 0)))
-        return flipped.transpose(*range(lead), *(lead + np.argsort(turn[:, 0])))
+        return upright(voxels, self.scan_affine)
 
     @property
     def affine(self) -> np.ndarray:
         """From the network's voxels to world space."""
         turn = nib.io_orientation(self.scan_affine)
-        step = np.array(self.scan_shape)[np.argsort(turn[:, 0])] / self.shape
+        step = np.array(self.scan_shape)[upright_order(self.scan_affine)] / self.shape
         scaling = nib.affines.from_matvec(np.diag(step), (step - 1) / 2)
         return self.scan_affine @ nib.orientations.inv_ornt_aff(turn, self.scan_shape) @ scaling
