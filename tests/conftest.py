@@ -1,9 +1,15 @@
 import pytest
+import torch
 
 from monai_dilated import segment, train
 from monai_dilated.data.phantoms import phantom, write_phantoms
 from monai_dilated.demo import SMALL_RECIPE
 from tests.helpers import voxels
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU here")
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,14 @@
 """The public function: it checks its arguments and hands them to a backend."""
 
+from typing import Any
+
 from torch import Tensor
 
-from monai_dilated.attention import cpu, tiled
+from monai_dilated.attention import cpu, natten, tiled, triton
 from monai_dilated.attention.window import PerAxis, per_axis
 
-BACKENDS = {"cpu": cpu, "tiled": tiled}  # fastest first
+BACKENDS: dict[str, Any] = {"cpu": cpu, "triton": triton, "natten": natten, "tiled": tiled}
+DEFAULTS = ("cpu", "triton", "tiled")  # fastest first, of those that have passed the tests on their hardware
 
 
 def neighborhood_attention(
@@ -26,7 +29,7 @@ def neighborhood_attention(
         dilation: the step between the window's tokens; one for all axes, or one per axis.
         bias: `(heads, 2 * kernel_size - 1, ...)`, indexed per axis by `key rank - query rank + kernel_size - 1`.
         scale: `head_dim ** -0.5` by default.
-        backend: `"cpu"` or `"tiled"`; by default the fastest that can run.
+        backend: `"cpu"`, `"triton"`, `"natten"` or `"tiled"`; by default the fastest that can run.
 
     Returns:
         A tensor with the shape and dtype of `q`.
@@ -45,7 +48,7 @@ def neighborhood_attention(
     if bias is not None and (tuple(bias.shape) != bias_shape or bias.device != q.device):
         raise ValueError(f"bias must have shape {bias_shape} on {q.device}, got {tuple(bias.shape)} on {bias.device}.")
     scale = int(q.shape[-1]) ** -0.5 if scale is None else float(scale)
-    return BACKENDS[_choose_backend(q, backend)].attend(q, k, v, bias, kernel, steps, scale)
+    return BACKENDS[_choose_backend(backend, q, bias, kernel, steps)].attend(q, k, v, bias, kernel, steps, scale)
 
 
 def check_backend(backend: str | None) -> None:
@@ -54,10 +57,10 @@ def check_backend(backend: str | None) -> None:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)} or None, got {backend!r}.")
 
 
-def _choose_backend(q: Tensor, backend: str | None) -> str:
+def _choose_backend(backend: str | None, *call: Any) -> str:
     check_backend(backend)
     if backend is None:
-        return next(name for name, module in BACKENDS.items() if module.why_not(q) is None)
-    if reason := BACKENDS[backend].why_not(q):
+        return next(name for name in DEFAULTS if BACKENDS[name].why_not(*call) is None)
+    if reason := BACKENDS[backend].why_not(*call):
         raise ValueError(f"backend {backend!r} cannot run: {reason}. Use backend=None to take one that can.")
     return backend

@@ -14,7 +14,7 @@ from monai_dilated.attention.window import axis_tiles, tiling
 TILE_EDGE = {1: 32, 2: 7, 3: 4}
 
 
-def why_not(q: Tensor) -> str | None:
+def why_not(*_: object) -> str | None:
     """This backend can always run."""
     return None
 

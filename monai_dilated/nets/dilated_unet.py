@@ -74,6 +74,7 @@ class DilatedUNet(SegmentationNet):
         patch_size: the pixels that make one token; one number, or one per axis.
         kernel_size: the odd length of the attention window; one number, or one per axis. 7 in 2D and 5 in 3D.
         dilations: for each level one number, or one per axis; by default 8, 4, 2, 1 in 2D and 4, 2, 1, 1 in 3D.
+        position_bias: whether attention learns a bias for each offset. The `natten` backend needs it off.
         num_skips: how many levels, counted from the finest, have a skip connection; by default all.
         conv_features: the width of a convolutional path at full resolution around the transformer; 0 for none.
             16 is advised in 3D, where structures are often thinner than a patch.
@@ -97,6 +98,7 @@ class DilatedUNet(SegmentationNet):
         patch_size: PerAxis = 4,
         kernel_size: PerAxis | None = None,
         dilations: Sequence[PerAxis] | None = None,
+        position_bias: bool = True,
         num_skips: int | None = None,
         conv_features: int = 0,
         deep_supervision: bool = False,
@@ -136,7 +138,7 @@ class DilatedUNet(SegmentationNet):
             dim, sequence = widths[level], nn.Sequential()
             for i in range(depth):
                 attention = NeighborhoodAttention(
-                    spatial_dims, dim, heads[level], kernel, steps[level] if i % 2 else 1, backend=backend
+                    spatial_dims, dim, heads[level], kernel, steps[level] if i % 2 else 1, position_bias, backend
                 )
                 drop_path = drop_path_rate * (sum(depths[:level]) + i) / max(sum(depths) - 1, 1)
                 sequence.append(TokenBlock(dim, attention, int(dim * mlp_ratio), drop_path, use_checkpoint))

@@ -68,7 +68,7 @@ def test_only_the_inputs_are_kept_for_the_backward_pass():
 
 def test_the_operator_passes_torchs_own_checks():
     *leaves, _ = (x.requires_grad_() for x in tensors(0, (2, 5, 6, 2, 8), (3, 5)))
-    results = torch.library.opcheck(torch.ops.monai_dilated.attention_cpu.default, (*leaves, [3, 5], [1, 2], 0.3))
+    results = torch.library.opcheck(torch.ops.monai_dilated.attention.default, ("cpu", *leaves, [3, 5], [1, 2], 0.3))
     assert set(results.values()) == {"SUCCESS"}
 
 

@@ -1,47 +1,13 @@
-import random
-
 import pytest
 import torch
 
+from monai_dilated.attention import natten as natten_backend
 from monai_dilated.attention import neighborhood_attention
 from tests.attention import reference
+from tests.attention.cases import assert_matches_brute_force, device_of, random_case, tensors
 
-BACKENDS = ["cpu", "tiled"]
-
-
-def random_case(seed, natten_accepts=False):
-    rng = random.Random(seed)
-    dims = seed % 3 + 1
-    kernel = [rng.choice([3, 5] if natten_accepts else [1, 3, 5, 7, 9]) for _ in range(dims)]
-    dilation = [rng.choice([1, 1, 2] if natten_accepts else [1, 1, 2, 3, 5]) for _ in range(dims)]
-    if natten_accepts:
-        sizes = [w * d + rng.randint(0, (40, 9, 2)[dims - 1]) for w, d in zip(kernel, dilation)]
-    else:
-        sizes = [rng.randint(1, (150, 24, 9)[dims - 1]) for _ in range(dims)]
-    heads, width = rng.randint(1, 3), rng.choice([8, 16, 32] if natten_accepts else [1, 5, 16, 32, 40, 64])
-    return tensors(seed, (rng.randint(1, 2), *sizes, heads, width), kernel), kernel, dilation
-
-
-def tensors(seed, shape, kernel):
-    """q, k, v, bias, and a gradient for the output."""
-    generator = torch.Generator().manual_seed(seed)
-    shapes = [shape] * 3 + [(shape[-2], *(2 * w - 1 for w in kernel)), shape]
-    return [torch.randn(s, generator=generator) for s in shapes]
-
-
-def output_and_gradients(function, inputs, kernel, dilation, dtype=torch.float32, **options):
-    *leaves, grad = [x.detach().to(dtype).requires_grad_() for x in inputs]
-    out = function(*leaves[:3], kernel, dilation, leaves[3], **options)
-    return [out, *torch.autograd.grad(out, leaves, grad)]
-
-
-def assert_matches_brute_force(inputs, kernel, dilation, backend, dtype=torch.float32, tolerance=2e-5):
-    inputs = [x.to(dtype) for x in inputs]
-    expected = output_and_gradients(reference.attention, inputs, kernel, dilation, torch.float64)
-    found = output_and_gradients(neighborhood_attention, inputs, kernel, dilation, dtype, backend=backend)
-    for name, a, b in zip(["out", "dq", "dk", "dv", "dbias"], found, expected):
-        assert a.dtype == dtype and a.shape == b.shape
-        assert (a - b).abs().max() <= tolerance * max(1, b.abs().max()), name
+TRITON = {"marks": pytest.mark.gpu}
+BACKENDS = ["cpu", "tiled", pytest.param("triton", **TRITON)]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -50,7 +16,9 @@ def test_output_and_gradients_match_brute_force(seed, backend):
     assert_matches_brute_force(*random_case(seed), backend)
 
 
-@pytest.mark.parametrize(("backend", "tolerance"), [("cpu", 2**-8), ("tiled", 2**-4)])
+@pytest.mark.parametrize(
+    ("backend", "tolerance"), [("cpu", 2**-8), ("tiled", 2**-4), pytest.param("triton", 2**-5, **TRITON)]
+)
 @pytest.mark.parametrize("seed", range(9))
 def test_bfloat16_matches_brute_force(seed, backend, tolerance):
     assert_matches_brute_force(*random_case(seed), backend, torch.bfloat16, tolerance)
@@ -71,7 +39,7 @@ def test_output_matches_natten(seed):
     natten = pytest.importorskip("natten", reason="the natten extra is not installed")
     (q, k, v, *_), kernel, dilation = random_case(seed, natten_accepts=True)
     expected = getattr(natten, f"na{len(kernel)}d")(q, k, v, kernel_size=tuple(kernel), dilation=tuple(dilation))
-    for backend in BACKENDS:
+    for backend in ("cpu", "tiled"):
         found = neighborhood_attention(q, k, v, kernel, dilation, backend=backend)
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
 
@@ -81,8 +49,9 @@ def test_output_matches_natten(seed):
 def test_any_scale_gives_a_stable_softmax(scale, backend):
     q, k, v, bias, _ = tensors(0, (1, 9, 10, 2, 32), (5, 5))
     expected = reference.attention(q.double(), k.double(), v.double(), (5, 5), (1, 1), bias.double(), scale)
+    q, k, v, bias = (x.to(device_of(backend)) for x in (q, k, v, bias))
     found = neighborhood_attention(q, k, v, 5, bias=bias, scale=scale, backend=backend)
-    torch.testing.assert_close(found.double(), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(found.double().cpu(), expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -98,14 +67,14 @@ def test_strided_and_expanded_tensors_are_read_rightly(backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_nan_key_is_not_hidden(dtype, backend):
-    q, k, v = (x.to(dtype) for x in tensors(0, (1, 40, 1, 8), (3,))[:3])
+    q, k, v = (x.to(device_of(backend), dtype) for x in tensors(0, (1, 40, 1, 8), (3,))[:3])
     k[0, 5] = torch.nan
     assert neighborhood_attention(q, k, v, 3, backend=backend)[0, 4:7].isnan().all()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_an_empty_batch_gives_an_empty_result(backend):
-    q = torch.zeros(0, 5, 5, 2, 8, requires_grad=True)
+    q = torch.zeros(0, 5, 5, 2, 8, device=device_of(backend), requires_grad=True)
     out = neighborhood_attention(q, q, q, 3, backend=backend)
     assert out.shape == torch.autograd.grad(out.sum(), q)[0].shape == q.shape
 
@@ -120,6 +89,10 @@ def test_an_empty_batch_gives_an_empty_result(backend):
         ({"bias": torch.zeros(2, 3, 3)}, r"bias must have shape \(2, 5, 5\)"),
         ({"k": torch.zeros(1, 4, 5, 2, 8)}, "share one shape"),
         ({"v": torch.zeros(1, 4, 4, 2, 8).double()}, "one floating-point dtype"),
+        ({"backend": "triton"}, "the tensors are on cpu"),
+        ({"backend": "natten", "bias": torch.zeros(2, 5, 5)}, "NATTEN has no position bias"),
+        ({"backend": "natten", "dilation": 2}, "as long as kernel times dilation"),
+        ({"backend": "natten"}, "needs a GPU|cannot be imported"),
         ({"backend": "gpu"}, "backend must be one of"),
         ({"backend": "cpu"} | dict.fromkeys("qkv", torch.zeros(1, 4, 2, 8).double()), "float32 or bfloat16"),
     ],
@@ -127,3 +100,18 @@ def test_an_empty_batch_gives_an_empty_result(backend):
 def test_a_wrong_argument_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         neighborhood_attention(**dict.fromkeys("qkv", torch.zeros(1, 4, 4, 2, 8)) | {"kernel_size": 3} | change)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(9))
+def test_float16_on_a_gpu_matches_brute_force(seed):
+    assert_matches_brute_force(*random_case(seed), "triton", torch.float16, 2**-8)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("seed", "scale"), [(0, 0.4), (1, 0.0), (2, 0.2)])
+def test_the_call_of_natten_matches_brute_force(seed, scale):
+    pytest.importorskip("natten", reason="the natten extra is not installed")
+    (q, k, v, *_), kernel, dilation = random_case(seed, natten_accepts=True)
+    found = natten_backend.attend(q, k, v, None, kernel, dilation, scale)  # on a CPU, NATTEN runs its fallback
+    torch.testing.assert_close(found, reference.attention(q, k, v, kernel, dilation, None, scale), atol=1e-5, rtol=1e-5)

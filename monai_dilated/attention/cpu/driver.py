@@ -54,16 +54,15 @@ class _Job:
         return result[..., : self.shape[-1]].contiguous().view(*result.shape[:-4], *self.shape)
 
 
-def forward(*inputs: Any) -> Tensor:
+def forward(*inputs: Any) -> tuple[Tensor, Tensor]:
     job = _Job(*inputs)
     out = job.new_result()
     rows = _describe(out)
     launch(kernels.forward, job.items, lambda: (*job.arguments(), rows))
-    return job.restore(out)
+    return job.restore(out), out.new_empty(0, dtype=torch.float32)
 
 
-def backward(grad: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
-    """Return the gradients of q, k and v, stacked, and that of the bias."""
+def backward(grad: Tensor, _out: None, _log_sums: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
     job, bias = _Job(*inputs), inputs[3]
     problem, tables = job.problem, job.tables
     grad = _as_rows(grad.to(inputs[0].dtype))
