@@ -11,6 +11,7 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import torch
 from cohort import whole_command
 from monai import transforms as t
 from monai.data import CacheDataset, list_data_collate
@@ -20,7 +21,7 @@ from timing import median_seconds
 from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.model import find_config
 from monai_dilated.data.cache import CaseCache
-from monai_dilated.runtime import TRAINING_BLOCK, keep_freed_memory, uses_bfloat16
+from monai_dilated.runtime import TRAINING_BLOCK, compute_dtype, keep_freed_memory
 from monai_dilated.training.preparation import check_options, prepare
 
 KEYS, BATCHES = ("image", "label"), 20
@@ -74,7 +75,7 @@ def compare(data, roi_size, folder):
     def theirs():
         return [list_data_collate([peer[next(order)] for _ in range(size)]) for _ in range(BATCHES)]
 
-    step = training(config["network_def"], ours()[0], uses_bfloat16(config.device(), "auto"))
+    step = training(config["network_def"], ours()[0], compute_dtype(config.device(), "auto") == torch.bfloat16)
     seconds = median_seconds({"ours": ours, "MONAI": theirs, "step": step}, seconds=3, rounds=3)
     own, other = seconds["ours"] / BATCHES, seconds["MONAI"] / BATCHES
     print(f"{size} x {roi_size}: ours {own * 1e3:.1f} ms, {own / (own + seconds['step']):.1%} of a step;", end=" ")

@@ -40,52 +40,75 @@ SUITES = {
 }
 
 
+def finish(image):
+    if image.is_cuda:
+        torch.cuda.synchronize()
+
+
 def inference(network, image, bfloat16):
     network = copy.deepcopy(network).eval()
 
     def job():
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, bfloat16):
+        with torch.no_grad(), torch.autocast(image.device.type, torch.bfloat16, bfloat16):
             network(image)
+        finish(image)
 
     return job
 
 
 def training(network, image, bfloat16):
     """Forward, cross entropy, backward and AdamW."""
-    label = torch.randint(CLASSES, (len(image), *image.shape[2:]))
+    label = torch.randint(CLASSES, (len(image), *image.shape[2:]), device=image.device)
     optimizer = torch.optim.AdamW(network.parameters(), 1e-5, fused=True)
 
     def job():
-        optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16, bfloat16):
-            loss = F.cross_entropy(network(image), label)
+        with torch.autocast(image.device.type, torch.bfloat16, bfloat16):
+            loss = F.cross_entropy(network(image), label, reduction="none").mean()  # a GPU's own mean is slower
         loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
+        finish(image)
 
     return job
+
+
+def gpu_memory(job, network):
+    """What one call needs beyond what stays allocated, plus the weights and AdamW's two copies."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    job()
+    weights = sum(parameter.nbytes for parameter in network.parameters())
+    return f", {(torch.cuda.max_memory_allocated() - before + 3 * weights) / 1e9:.1f} GB"
+
+
+def compare(networks, image, skip):
+    print(f"input {tuple(image.shape)} on {image.device}; ms per item (times the first network's)")
+    for task in (task for task in (inference, training) if task.__name__ not in skip):
+        for precision in (name for name in ("float32", "bfloat16") if name not in skip):
+            jobs = {name: task(network, image, precision == "bfloat16") for name, network in networks.items()}
+            seconds = median_seconds(jobs, seconds=0.5 if image.is_cuda else 2.0, rounds=3)
+            ours, cells = next(iter(seconds.values())), []
+            for name, value in seconds.items():
+                memory = gpu_memory(jobs[name], networks[name]) if image.is_cuda and task is training else ""
+                cells.append(f"{name} {value / len(image) * 1e3:.4g} ({value / ours:.2f}x{memory})")
+            print(f"{task.__name__:9} {precision:8}", ", ".join(cells), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("--batch", type=int)
-    parser.add_argument("--skip", nargs="+", default=[], help="networks or tasks to leave out")
+    parser.add_argument("--batch", type=int, nargs="+")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--skip", nargs="+", default=[], help="networks, tasks or precisions to leave out")
     parser.add_argument("--tuned-peers", action="store_true", help="give MONAI's networks channels-last weights")
     options = parser.parse_args()
     shape, makers = SUITES[options.suite]
-    image = torch.randn(options.batch or shape[0], *shape[1:])
-    networks = {name: make() for name, make in makers.items() if name not in options.skip}
+    networks = {name: make().to(options.device) for name, make in makers.items() if name not in options.skip}
     for network in networks.values():
         if options.tuned_peers and not isinstance(network, DilatedUNet):
-            network.to(memory_format=torch.channels_last if image.ndim == 4 else torch.channels_last_3d)
-    print(f"input {tuple(image.shape)}, {torch.get_num_threads()} threads; ms per item (times the first network's)")
-    for task in (task for task in (inference, training) if task.__name__ not in options.skip):
-        for precision in ("float32", "bfloat16"):
-            jobs = {name: task(network, image, precision == "bfloat16") for name, network in networks.items()}
-            seconds = median_seconds(jobs, rounds=3)
-            ours = next(iter(seconds.values()))
-            cells = [f"{name} {value / len(image) * 1e3:.0f} ({value / ours:.2f}x)" for name, value in seconds.items()]
-            print(f"{task.__name__:9} {precision:8}", ", ".join(cells), flush=True)
+            network.to(memory_format=torch.channels_last if len(shape) == 4 else torch.channels_last_3d)
+    for batch in options.batch or shape[:1]:
+        compare(networks, torch.randn(batch, *shape[1:], device=options.device), options.skip)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from fire.parser import DefaultParseValue
 
 from monai_dilated import __version__
 from monai_dilated.api import DEFAULT_RECIPE, check, evaluate, segment, train
-from monai_dilated.bundle.options import EVALUATE_OPTIONS, PATH_OPTIONS, SEGMENT_OPTIONS, TRAIN_OPTIONS
+from monai_dilated.bundle.options import EVALUATE_OPTIONS, PATH_OPTIONS, SEGMENT_OPTIONS, TRAIN_OPTIONS, Option
 from monai_dilated.demo import run_demo
 from monai_dilated.errors import InputError, exit_on_bad_input
 from monai_dilated.runtime import SEGMENTING_BLOCK, TRAINING_BLOCK, keep_freed_memory
@@ -45,8 +45,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str, options: Mapping[str, str], output: str | None) -> argparse.ArgumentParser:
-        lines = [f"  --{key:18} {meaning}" for key, meaning in options.items() if key not in _POSITIONAL]
+    def command(name: str, summary: str, options: Mapping[str, Option], output: str | None) -> argparse.ArgumentParser:
+        lines = [f"  --{key:18} {option.meaning}" for key, option in options.items() if key not in _POSITIONAL]
         epilog = "\n".join(["entries of the bundle's config (any other can be set too):", *lines]) if lines else None
         formatter = argparse.RawDescriptionHelpFormatter
         added = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=formatter)
@@ -57,22 +57,26 @@ def _parser() -> argparse.ArgumentParser:
     command("demo", "Train on phantoms and segment an unseen one.", {}, "a new folder; by default a temporary one")
     for training in (
         command("check", "List a data set's problems, its contents and its plan.", TRAIN_OPTIONS, None),
-        command("train", "Train a model on labelled scans, or resume.", TRAIN_OPTIONS, TRAIN_OPTIONS["output_dir"]),
+        command(
+            "train", "Train a model on labelled scans, or resume.", TRAIN_OPTIONS, TRAIN_OPTIONS["output_dir"].meaning
+        ),
     ):
-        training.add_argument("data", type=Path, help=TRAIN_OPTIONS["dataset_dir"])
+        training.add_argument("data", type=Path, help=TRAIN_OPTIONS["dataset_dir"].meaning)
         training.add_argument("--bundle", default=DEFAULT_RECIPE, help="the recipe: a name or a folder (%(default)s)")
         training.add_argument("--overlay", help="a config to lay over the recipe: a file, or a name such as paper")
     segmenting = command(
-        "segment", "Segment scans with a trained model.", SEGMENT_OPTIONS, SEGMENT_OPTIONS["output_dir"]
+        "segment", "Segment scans with a trained model.", SEGMENT_OPTIONS, SEGMENT_OPTIONS["output_dir"].meaning
     )
     segmenting.add_argument(
         "scans", type=Path, nargs="+", help="scans, folders, or .txt files with a path on each line"
     )
     segmenting.add_argument("--model", required=True, help="the output folder of a training run")
-    scoring = command("evaluate", "Score masks against label files.", EVALUATE_OPTIONS, EVALUATE_OPTIONS["output_dir"])
-    scoring.add_argument("masks", type=Path, help=EVALUATE_OPTIONS["mask_dir"])
-    scoring.add_argument("truth", type=Path, help=EVALUATE_OPTIONS["truth_dir"])
-    scoring.add_argument("--scans", type=Path, help=EVALUATE_OPTIONS["dataset_dir"])
+    scoring = command(
+        "evaluate", "Score masks against label files.", EVALUATE_OPTIONS, EVALUATE_OPTIONS["output_dir"].meaning
+    )
+    scoring.add_argument("masks", type=Path, help=EVALUATE_OPTIONS["mask_dir"].meaning)
+    scoring.add_argument("truth", type=Path, help=EVALUATE_OPTIONS["truth_dir"].meaning)
+    scoring.add_argument("--scans", type=Path, help=EVALUATE_OPTIONS["dataset_dir"].meaning)
     scoring.add_argument("--model", help="a trained bundle, to score just its labels, under its names")
     return parser
 

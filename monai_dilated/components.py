@@ -2,6 +2,7 @@
 
 from monai_dilated.inference.cohort import CohortEvaluator
 from monai_dilated.inference.inferer import StreamingInferer
+from monai_dilated.inference.pieces import DropStrayPiecesd
 from monai_dilated.training.finetune import starting_network
 from monai_dilated.training.loss import BalancedDiceCELoss
 from monai_dilated.training.sampler import PatchSampler
@@ -15,6 +16,7 @@ __all__ = [
     "BalancedDiceCELoss",
     "CaseValidator",
     "CohortEvaluator",
+    "DropStrayPiecesd",
     "LoadScand",
     "PatchAugmentation",
     "PatchSampler",

@@ -7,7 +7,7 @@ import torch
 
 from monai_dilated.errors import InputError
 
-PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 # For `keep_freed_memory`. Segmenting keeps less, so that the arrays of whole scans go back to the system.
 TRAINING_BLOCK, SEGMENTING_BLOCK = 2**30, 2**25
 
@@ -18,17 +18,21 @@ def check_precision(precision: str) -> str:
     return precision
 
 
-def uses_bfloat16(device: torch.device, precision: str) -> bool:
-    """With "auto", only where the processor has instructions for it: emulated, it is slower than float32."""
-    if check_precision(precision) != "auto":
-        return precision == "bfloat16"
+def compute_dtype(device: torch.device, precision: str) -> torch.dtype:
+    """With "auto", 16 bits only where the processor has instructions for them: emulated, they are slower."""
+    if check_precision(precision) == "float16" and device.type != "cuda":
+        raise InputError("precision float16 is for GPUs. Use auto.")
+    if precision != "auto":
+        return getattr(torch, precision)
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        generation = torch.cuda.get_device_capability(device)[0]
+        return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device, precision))
+    dtype = compute_dtype(device, precision)
+    return torch.autocast(device.type, enabled=False) if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
 def keep_freed_memory(largest_block: int) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from monai.bundle import ConfigParser
 
+from monai_dilated.bundle.wiring import complete
 from monai_dilated.errors import InputError, describe, root_cause
 
 _WORDS = {"true": True, "false": False, "null": None}
@@ -55,12 +56,12 @@ class Config:
         }
         root = self.values.get("bundle_root")
         self.root = Path(folder.parent if root is None or Path(root) == Path() else root).expanduser().resolve()
-        self.values["bundle_root"] = self.root
+        self.values["bundle_root"], self.folder = self.root, folder
         self._parser: ConfigParser | None = None
 
     @classmethod
     def read(cls, files: Sequence[Path], overrides: Mapping[str, Any]) -> "Config":
-        """Merge files and overrides as `python -m monai.bundle run` does."""
+        """Merge files and overrides as `python -m monai.bundle run` does. The first file's name tells the kind."""
         for file in files:
             read_json(file)  # for an error that names the file
         parser = ConfigParser(ConfigParser.load_config_files(files))
@@ -69,7 +70,7 @@ class Config:
                 parser[key] = value
             except (KeyError, ValueError, IndexError, TypeError):
                 raise InputError(f"--{key}: {files[0]} has no such entry.") from None
-        return cls(parser.get(), files[0].parent)
+        return cls(complete(parser.get(), files[0].stem), files[0].parent)
 
     def __getitem__(self, key: str) -> Any:
         if self._parser is None:
@@ -141,7 +142,7 @@ class Config:
         return self.to_json(sorted(found - {"bundle_root"}))
 
     def copy(self) -> "Config":
-        return Config(self.values, self.root / "configs")
+        return Config(self.values, self.folder)
 
     def settle_device(self) -> None:
         """Under `torchrun`, each process takes a GPU of its own."""

@@ -9,20 +9,28 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from monai_dilated.bundle.config import Config, map_strings
-from monai_dilated.bundle.options import PATH_OPTIONS, describe_options
+from monai_dilated.bundle.options import PATH_OPTIONS, Option, describe_options
+from monai_dilated.bundle.wiring import complete
 from monai_dilated.errors import exit_on_bad_input
 
 
-def run_job(job: Callable[[Config], Any], options: dict[str, str]) -> Any:
+def run_job(job: Callable[[Config], Any], kind: str, options: dict[str, Option]) -> Any:
     """Hand the calling workflow's merged config to `job`."""
     workflow = calling_workflow()
-    values = dict(workflow.parser.get())
+    values = complete(workflow.parser.get(), kind)
     with exit_on_bad_input():
         config = Config(values | _paths_as_typed(values), workflow.config_root_path)
         if "help" in values or "h" in values:
             print(describe_options(options, config.values))
             raise SystemExit(0)
         return job(config)
+
+
+def complete_workflow(kind: str) -> None:
+    """Fill in the calling workflow's config, so that MONAI's tools find every property."""
+    parser = calling_workflow().parser
+    parser.set(complete(parser.get(), kind))
+    parser.parse(reset=True)
 
 
 def calling_workflow() -> ConfigWorkflow:

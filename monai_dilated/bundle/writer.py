@@ -15,6 +15,7 @@ from monai_dilated.bundle.model import INFERENCE_ENTRIES, PLAN, WEIGHTS
 from monai_dilated.bundle.options import PATH_OPTIONS
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.bundle.text import plain_for_config
+from monai_dilated.bundle.wiring import complete
 from monai_dilated.io.atomic import atomic_file, copy_file, write_json
 
 
@@ -26,6 +27,9 @@ def inference_config(values: dict[str, Any], template: dict[str, Any]) -> dict[s
         is_planned = text.startswith("@") and not references(text) <= template.keys()
         return map_strings(parser[text[1:]], literal) if is_planned else text
 
+    template = {
+        key: value for key, value in complete(template, "inference").items() if key not in ("plan", "initialize")
+    }
     result = template | {key: map_strings(values[key], literal) for key in INFERENCE_ENTRIES}
     result["imports"] = list(dict.fromkeys([*template["imports"], *values["imports"]]))
     while missing := references(result) - result.keys():  # what a user's `$` expression needs
@@ -44,12 +48,7 @@ def write_configs(config: Config, plan: Plan, folder: Path, ensemble: Sequence[s
         "pytorch_version": torch.__version__,
         "numpy_version": np.__version__,
     }
-    image, pred = metadata["network_data_format"]["inputs"]["image"], metadata["network_data_format"]["outputs"]["pred"]
-    image["num_channels"], image["channel_def"] = plan.channels, {str(i): "image" for i in range(plan.channels)}
-    if not plan.intensity.hounsfield:
-        image |= {"format": "magnitude", "modality": "n/a"}
-    pred["channel_def"] = {str(label.id): plain_for_config(label.name) for label in plan.labels}
-    pred["value_range"] = [0, plan.labels[-1].id]
+    metadata["network_data_format"] = _data_format(plan, values["plan"])
 
     write_json(folder / PLAN, plan.to_json())
     write_json(folder / "configs/train.json", values)
@@ -60,6 +59,22 @@ def write_configs(config: Config, plan: Plan, folder: Path, ensemble: Sequence[s
     write_json(folder / "configs/metadata.json", metadata)
     for name in ("LICENSE", "configs/evaluate.json"):
         copy_file(config.root / name, folder / name)
+
+
+def _data_format(plan: Plan, planned: dict[str, Any]) -> dict[str, Any]:
+    """Of the network, as MONAI's checks and exports expect; `channel_def` is by label id, as MONAI Label expects."""
+    shared = {"type": "image", "spatial_shape": planned["roi_size"], "dtype": "float32", "value_range": []}
+    shared["is_patch_data"] = not plan.whole_slices
+    offsets = range(-planned["context_slices"], planned["context_slices"] + 1)
+    inputs = [f"channel {i}" + (f", slice {z:+}" if z else "") for i in range(plan.channels) for z in offsets]
+    kind = ("hounsfield", "CT") if plan.intensity.hounsfield else ("magnitude", "n/a")
+    image = dict(zip(("format", "modality"), kind)) | {
+        "num_channels": len(inputs),
+        "channel_def": dict(enumerate(inputs)),
+    }
+    names = {str(label.id): plain_for_config(label.name) for label in plan.labels}
+    pred = {"format": "segmentation", "num_channels": len(names), "channel_def": names}
+    return {"inputs": {"image": shared | image}, "outputs": {"pred": shared | pred}}
 
 
 def write_weights(network: nn.Module, folder: Path) -> None:

@@ -22,13 +22,30 @@ def list_cases(path: Path) -> Listing:
     if path.is_dir():
         own = path / "dataset.json"
         has_split = own.is_file() and isinstance(lower_keys(read_json(own), own).get("validation"), list)
-        return _list_rows(own, _datalist_rows(own), own) if has_split else list_folder(path)
+        return (
+            _list_rows(own, _datalist_rows(own), own)
+            if has_split
+            else _with_patients(list_folder(path), path / "cases.csv")
+        )
     if not path.is_file():
         raise InputError(f"{path}: no such folder or file. Give the folder of the scans and labels, or a list of them.")
     if path.suffix.lower() == ".json":
         return _list_rows(path, _datalist_rows(path), description=path)
     rows = read_csv(path, ("image", "label"), optional=("patient", "split", "fold"))
     return _list_rows(path, [row for row in rows if any(row.values())], description=path.parent / "dataset.json")
+
+
+def _with_patients(listing: Listing, table: Path) -> Listing:
+    """A table in the folder may tell whose each scan is. Left unread, one patient could land in two splits."""
+    rows = read_csv(table, ("image", "patient"), required=False) if table.is_file() else []
+    patients = {
+        listed_path(table.parent, row["image"]).resolve(): folded(row["patient"])
+        for row in rows
+        if row["image"] and row["patient"]
+    }
+    listing.cases = [replace(case, patient=patients.get(case.image.files[0].resolve())) for case in listing.cases]
+    listing.tests = [(source, patients.get(source.files[0].resolve())) for source, _ in listing.tests]
+    return listing
 
 
 def _datalist_rows(path: Path) -> list[dict[str, Any]]:

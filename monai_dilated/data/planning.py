@@ -1,7 +1,6 @@
 """Deriving the plan from the summaries of the cases."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from monai_dilated.data.description import Description
 from monai_dilated.errors import InputError
 
 _SLICE, _VOLUME = 224, 96**3  # the largest patches that are planned: an edge in 2D, voxels in 3D
+_SMALL_VOLUME = 64  # up to this edge, three halvings are enough
 _MUCH_COARSER = 3
 
 
@@ -45,7 +45,8 @@ def derive_patch(summaries: Sequence[CaseSummary], spacing_mm: Sequence[float], 
     shape = np.median([summary.extent_mm for summary in summaries], axis=0) / spacing_mm
     if spatial_dims == 2:
         return [min(math.ceil(max(round(n), 1) / 32) * 32, _SLICE) for n in shape[:2]]
-    patch = np.ceil(np.maximum(shape.round(), 1) / 16).astype(int) * 16
+    step = 8 if shape.max() <= _SMALL_VOLUME else 16
+    patch = np.ceil(np.maximum(shape.round(), 1) / step).astype(int) * step
     while patch.prod() > _VOLUME:
         patch[np.argmax(patch * np.array(spacing_mm) * (patch > 16))] -= 16
     return patch.tolist()
@@ -100,19 +101,3 @@ def _labels(summaries: Sequence[CaseSummary], names: dict[int, str] | None, choi
     if not any(label.volume_ml for label in labels):
         raise InputError(f"{summaries[0].case.label.files[0].parent}: all labels are empty. Export them again.")
     return tuple(labels)
-
-
-def mirrored_classes(labels: Sequence[Label]) -> list[int]:
-    """What each class becomes in a left-right mirror, going by "left" and "right", or "L" and "R", in its name."""
-    sides = {"left": "right", "right": "left", "l": "r", "r": "l"}
-    names = [re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label.name).lower()) for label in labels]
-    mirrored: list[int] = []
-    for label, words in zip(labels, names):
-        other = [sides.get(word, word) for word in words]
-        if other not in names or label.name == f"label {label.id}":
-            raise InputError(
-                f"Mirroring left and right needs to know the other side of {label.name!r}. "
-                "Name the labels of both sides in dataset.json, or take 0 out of flip_axes."
-            )
-        mirrored.append(len(mirrored) if other == words else names.index(other))
-    return mirrored

@@ -53,14 +53,23 @@ class Runs:
 
     @cached_property
     def in_largest_piece(self) -> np.ndarray:
-        sizes, result = np.bincount(self.pieces, self.lengths)[self.pieces], np.zeros(len(self.ids), bool)
-        for label in np.unique(self.ids):
-            result |= self.pieces == self.pieces[np.argmax(sizes * (self.ids == label))]
-        return result
+        largest = self.share_of_largest == 1
+        return np.isin(self.pieces, self.pieces[largest][np.unique(self.ids[largest], return_index=True)[1]])
+
+    @cached_property
+    def share_of_largest(self) -> np.ndarray:
+        """The size of each run's piece, over that of the largest piece of its label."""
+        sizes, largest = np.bincount(self.pieces, self.lengths)[self.pieces], np.zeros(int(self.ids.max(initial=0)) + 1)
+        np.maximum.at(largest, self.ids, sizes)
+        return sizes / largest[self.ids]
 
     def largest_pieces(self) -> np.ndarray:
         """The mask with only the largest piece of each label."""
-        flat, dropped = self._flat.copy(), ~self.in_largest_piece
+        return self.keeping(self.in_largest_piece)
+
+    def keeping(self, kept: np.ndarray) -> np.ndarray:
+        """The mask with only these runs."""
+        flat, dropped = self._flat.copy(), ~kept
         flat[_ranges(self.starts[dropped], self.lengths[dropped])] = 0
         return flat.reshape(self.shape, order="F")
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
@@ -12,7 +12,8 @@ from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.model import PLAN, read_plan
 from monai_dilated.bundle.options import EVALUATE_OPTIONS
 from monai_dilated.data.description import read_description
-from monai_dilated.data.pairing import pair_by_name
+from monai_dilated.data.organs import organ_regions
+from monai_dilated.data.pairing import is_label_name, pair_by_name
 from monai_dilated.data.patients import read_patients
 from monai_dilated.errors import InputError
 from monai_dilated.evaluation.protocols import PROTOCOLS
@@ -20,6 +21,7 @@ from monai_dilated.evaluation.report import render_report
 from monai_dilated.evaluation.results import Results, Rows
 from monai_dilated.evaluation.scores import Pair, Rules, Scores
 from monai_dilated.io.atomic import write_json, write_text
+from monai_dilated.io.challenges import KITS_NAMES, is_kits, is_kits19_test
 from monai_dilated.io.scan import check_orientation
 from monai_dilated.io.search import find_sources
 from monai_dilated.io.sources import Source
@@ -37,14 +39,15 @@ def run_evaluation(config: Config) -> dict[str, Rows]:
         config.path("output_dir"),
         config.number("pictures", Integral),
     )
-    truths, rules = find_sources([truth_dir], joined=False, with_masks=True), _rules(config, truth_dir)
+    truths, beside = _truths(truth_dir)
+    rules = _rules(config, truth_dir, truths)
     for name in (_REPORT, *(f"{table}.csv" for table in _TABLES)):
         if (folder / name).exists() and not (folder / _RECORD).exists():
             raise InputError(f"{folder / name}: exists and is not from an earlier run. Choose another output folder.")
     patients = [truth.name for truth in truths]
     if config.values["patients"] is not None:
         patients = read_patients(config.path("patients"), patients)
-    scans = _scans(config, truth_dir, truths) if pictures else {}
+    scans = beside | _scans(config, truth_dir, truths) if pictures else {}
     folders = [
         config.path(key) for key in ("mask_dir", "compare") if key == "mask_dir" or config.values[key] is not None
     ]
@@ -66,6 +69,15 @@ def write_results(results: Results, folder: Path, pictures: int) -> dict[str, Ro
     total, cases = results.summary[-1], len(results.scores.pairs)
     print(f"Mean Dice {total['dice']:.3f} over {cases} case(s). The report is {folder / _REPORT}")
     return tables
+
+
+def _truths(folder: Path) -> tuple[list[Source], dict[Source, Source | None]]:
+    """The label files, and the scans that lie among them, as `imaging` does beside `segmentation`."""
+    found = find_sources([folder], joined=False, with_masks=True)
+    labels, others = ([s for s in found if is_label_name(s.name) == wanted] for wanted in (True, False))
+    beside = {label: scan for label, scan in pair_by_name(labels, others).items() if scan}
+    scans = {*beside.values(), *filter(is_kits19_test, others if beside else ())}
+    return [source for source in found if source not in scans], dict(beside)
 
 
 def _masks(truths: Sequence[Source], folder: Path) -> dict[Source, Source | None]:
@@ -100,7 +112,7 @@ def _scans(config: Config, truth_dir: Path, truths: Sequence[Source]) -> dict[So
         return {}
 
 
-def _rules(config: Config, truth_dir: Path) -> Rules:
+def _rules(config: Config, truth_dir: Path, truths: Sequence[Source]) -> Rules:
     if config["protocol"] not in (None, *PROTOCOLS):
         raise InputError(f"--protocol must be one of {', '.join(PROTOCOLS)}, got {config['protocol']!r}.")
     settings: dict[str, Any] = {
@@ -111,6 +123,10 @@ def _rules(config: Config, truth_dir: Path) -> Rules:
         "orientation": check_orientation(config["orientation"]),
     }
     if config.values["labels"] is None and (config.root / PLAN).is_file():
-        return Rules.of_plan(read_plan(config.root), **settings)
-    description = read_description(truth_dir.absolute().parent / "dataset.json", config.values["labels"])
-    return Rules(description.label_names or {}, ignore_label=description.ignore_label, **settings)
+        rules = Rules.of_plan(read_plan(config.root), **settings)
+    else:
+        description = read_description(truth_dir.absolute().parent / "dataset.json", config.values["labels"])
+        names = description.label_names or (KITS_NAMES if config["organ"] == "kidney" and is_kits(truths) else {})
+        rules = Rules(names, ignore_label=description.ignore_label, **settings)
+    regions = organ_regions(rules.names, str(config["organ"])) if config["organ"] else {}
+    return replace(rules, regions=regions | dict(rules.regions))

@@ -25,11 +25,11 @@ from monai_dilated.transforms.grid import Grid
 
 
 def predict_mask(
-    item: dict, network: nn.Module, inferer: Inferer, postprocessing: Callable, device: torch.device, **options: Any
+    item: dict, network: nn.Module, inferer: Inferer, postprocessing: Callable, **options: Any
 ) -> np.ndarray:
     """The label ids `(x, y, z)` of a preprocessed item, on its scan's grid."""
     with eval_mode(network):
-        pred = inferer(item["image"][None].to(device), network, **options)[0]
+        pred = inferer(item["image"][None], network, **options)[0]
     mask = np.asarray(postprocessing(item | {"pred": pred})["pred"])
     if mask.shape != (1, *item["image_scan"].shape):
         raise InputError(f"The result is {mask.shape}, not one mask on the scan's grid. Use StreamingInferer.")
@@ -60,7 +60,7 @@ class CohortEvaluator(Evaluator):
         self.failures: dict[str, str] = {}
 
     def segment(self, item: dict, **options: Any) -> np.ndarray:
-        mask = predict_mask(item, self.network, self.inferer, self.postprocessing, self.state.device, **options)
+        mask = predict_mask(item, self.network, self.inferer, self.postprocessing, **options)
         return Runs(mask).largest_pieces() if self.largest_component else mask
 
     def segment_all(self, sources: Sequence[Source]) -> None:

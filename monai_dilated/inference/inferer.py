@@ -1,6 +1,7 @@
 """The inferer: from an image on the network's grid to an integer mask on the scan's."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -10,14 +11,16 @@ import torch
 import torch.nn.functional as F
 from monai.data import MetaTensor
 from monai.inferers import Inferer
-from torch import Tensor
+from torch import Tensor, nn
 
 from monai_dilated.errors import InputError
-from monai_dilated.inference.windows import blend_windows, content_box, slab_logits, slice_logits, stretched
+from monai_dilated.inference.windows import Predictor, blend_windows, content_box, slab_logits, slice_logits, stretched
 from monai_dilated.layers.convolution import channels_last
 from monai_dilated.runtime import autocast, check_precision
 from monai_dilated.transforms.grid import Grid
 from monai_dilated.transforms.resample import PlaneArgmax, resample_depth
+
+OnPlane = Callable[[int, Tensor], None] | None
 
 
 class StreamingInferer(Inferer):
@@ -33,7 +36,7 @@ class StreamingInferer(Inferer):
         overlap: the least share of a window that the next one covers too.
         stretch: the share by which a window may grow along x or y, if it then covers the whole axis.
         batch_size: the slices that a 2D network takes at once.
-        precision: "float32", "bfloat16", or "auto" for bfloat16 where the processor has it.
+        precision: "float32", "bfloat16", "float16", or "auto" for 16 bits where the processor has them.
         mirror: also predict the mirror images along `flip_axes`, and average.
         flip_axes, mirrored_classes: the mirroring that the network was trained with; see `PatchAugmentation`.
     """
@@ -68,20 +71,21 @@ class StreamingInferer(Inferer):
         self.flips = [axes for n in range(len(flip_axes) + 1 if mirror else 1) for axes in combinations(flip_axes, n)]
 
     @torch.no_grad()
-    def __call__(
-        self, inputs: Tensor, network: Callable, *args: Any, on_plane: Callable[[int, Tensor], None] | None = None
-    ) -> MetaTensor:
+    def __call__(self, inputs: Tensor, network: Callable, *args: Any, on_plane: OnPlane = None) -> MetaTensor:
         """`on_plane` is given the number and the logits `(y, x, classes)` of each axial plane of the scan."""
         grid = self._grid(inputs)
         assert isinstance(inputs, MetaTensor)
-        volume = inputs.as_tensor()[0]
+        weights = network.parameters() if isinstance(network, nn.Module) else iter(())
+        device = next(weights, inputs).device
         mask = np.empty(grid.scan_shape, self.label_ids.dtype, order="F")
-        planes = grid.upright(mask).T
-        argmax = PlaneArgmax(grid.shape[1::-1], planes.shape[1:], volume.device)
-        for z, logits in enumerate(resample_depth(self._logits(volume, network), grid.shape[2], len(planes))):
-            planes[z] = self.label_ids.take(argmax(logits).cpu().numpy())
-            if on_plane is not None:
-                on_plane(z, logits)
+        planes, predict = grid.upright(mask).T, partial(self._predict, network, device)
+        # If a GPU runs out of memory: one slice at a time, and then the scan and the stitching on the CPU.
+        for batch_size, place in dict.fromkeys([(self.batch_size, device), (1, device), (1, torch.device("cpu"))]):
+            with suppress(torch.OutOfMemoryError):
+                self._fill(planes, inputs.as_tensor()[0].to(place), predict, batch_size, on_plane)
+                break
+        else:
+            raise InputError("The GPU ran out of memory. Close other programs that use it, or add --device cpu.")
         # torch can do little with uint16.
         result = MetaTensor(torch.from_numpy(mask if mask.dtype == np.uint8 else mask.astype(np.int32))[None, None])
         result.copy_meta_from(inputs)
@@ -101,19 +105,26 @@ class StreamingInferer(Inferer):
             )
         return Grid.of_image(inputs)
 
-    def _logits(self, volume: Tensor, network: Callable) -> Iterator[Tensor]:
+    def _fill(self, planes: np.ndarray, volume: Tensor, predict: Predictor, batch_size: int, on_plane: OnPlane) -> None:
+        argmax = PlaneArgmax(volume.shape[2:0:-1], planes.shape[1:], volume.device)
+        stream = self._logits(volume, predict, batch_size)
+        for z, logits in enumerate(resample_depth(stream, volume.shape[3], len(planes))):
+            planes[z] = self.label_ids.take(argmax(logits).cpu().numpy())
+            if on_plane is not None:
+                on_plane(z, logits)
+
+    def _logits(self, volume: Tensor, predict: Predictor, batch_size: int) -> Iterator[Tensor]:
         fill = float(volume.amin())
-        predict, box = partial(self._predict, network), content_box(volume, fill, self.roi_size)
+        box = content_box(volume, fill, self.roi_size)
         plane = [stretched(n, side.stop - side.start, self.stretch) for n, side in zip(self.roi_size, box)]
         roi_size = (*plane, *self.roi_size[2:])
         blend = partial(blend_windows, predict=predict, roi_size=roi_size, overlap=self.overlap, fill=fill, box=box)
         if len(self.roi_size) == 2:
-            return slice_logits(volume, blend, self.context_slices, self.batch_size)
+            return slice_logits(volume, blend, self.context_slices, batch_size)
         return slab_logits(volume, blend, self.roi_size[2], self.overlap, fill)
 
-    def _predict(self, network: Callable, patches: Tensor) -> Tensor:
-        views = []
-        patches = channels_last(patches)
+    def _predict(self, network: Callable, device: torch.device, patches: Tensor) -> Tensor:
+        views, place, patches = [], patches.device, channels_last(patches.to(device))
         for axes in self.flips:
             dims = [2 + axis for axis in axes]
             with autocast(patches.device, self.precision):
@@ -128,7 +139,7 @@ class StreamingInferer(Inferer):
         logits = views[0] if len(views) == 1 else torch.stack(views).mean(0)
         if not logits.sum().isfinite():
             raise InputError("The network's output is not a number: its weights are broken. Train or fetch it again.")
-        return logits
+        return logits.to(place)
 
 
 def plane_probabilities(logits: Tensor, size: Sequence[int]) -> Tensor:

@@ -7,9 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import nibabel as nib
+import torch
 
 from monai_dilated.bundle.config import Config
-from monai_dilated.bundle.model import INFERENCE_ENTRIES, WEIGHTS, is_unfinished, read_plan, require, weights_digest
+from monai_dilated.bundle.model import (
+    INFERENCE_ENTRIES,
+    PLAN,
+    WEIGHTS,
+    is_unfinished,
+    read_plan,
+    require,
+    weights_digest,
+)
 from monai_dilated.bundle.options import SEGMENT_OPTIONS
 from monai_dilated.errors import InputError
 from monai_dilated.inference.cohort import CohortEvaluator
@@ -19,10 +28,10 @@ from monai_dilated.io.nifti import nifti_like, scan_of_image
 from monai_dilated.io.records import PREVIEW, PROBABILITIES, digest
 from monai_dilated.io.search import find_sources, source_of
 from monai_dilated.io.sources import Source
-from monai_dilated.runtime import uses_bfloat16
+from monai_dilated.runtime import compute_dtype
 from monai_dilated.shards import own_shard
 
-_ENTRIES = ("imports", "run", "evaluator", "bundle_root", *INFERENCE_ENTRIES)
+_ENTRIES = ("imports", "run", "plan", "evaluator", "bundle_root", *INFERENCE_ENTRIES)
 _FLAGS = ("preview", "probabilities", "largest_component", "mirror", "check_values")
 
 
@@ -74,10 +83,20 @@ def _check(config: Config) -> list[Config]:
         config.flag(key)
     config.settle_device()
     require(config.root, WEIGHTS)
+    if "plan" in config.values or _is_of_another_model(config):
+        raise InputError(
+            f"{config.folder}: is not the config of the weights in {config.root}, so it would prepare scans wrongly. "
+            f"Use {config.root / 'configs/inference.json'}."
+        )
     if is_unfinished(config.root):
         print(f"{config.root}: its training has not finished, so these are the best weights so far.", file=sys.stderr)
     others = config.paths("ensemble") if config.values["ensemble"] else []  # the folds of a run lie inside it
     return [config, *other_members(config, [config.root / p if (config.root / p).is_dir() else p for p in others])]
+
+
+def _is_of_another_model(config: Config) -> bool:
+    own = config.folder.parent / PLAN
+    return own.is_file() and read_plan(config.folder.parent) != read_plan(config.root)
 
 
 def _evaluator(config: Config, members: Sequence[Config]) -> CohortEvaluator:
@@ -97,10 +116,12 @@ def _suited(sources: list[Source], for_pictures: bool) -> list[Source]:
 
 def _record(config: Config, members: Sequence[Config]) -> dict[str, Any]:
     """All that bears on a mask."""
+    dtype = compute_dtype(config.device(), config["precision"])
     return {
         "weights_sha256": [weights_digest(member.root) for member in members],
         "versions": {name: version(name) for name in ("monai_dilated", "monai", "torch", "nibabel", "numpy")},
-        "bfloat16": uses_bfloat16(config.device(), config["precision"]),
+        "bfloat16": dtype == torch.bfloat16,
+        "float16": dtype == torch.float16,
         "config": config.with_references([*INFERENCE_ENTRIES, "evaluator"]) | {"device": config.device().type},
     }
 

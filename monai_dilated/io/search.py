@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from monai_dilated.errors import InputError
+from monai_dilated.io.challenges import is_beside_the_point
 from monai_dilated.io.dicom import group_series, is_dicom
 from monai_dilated.io.records import PREVIEW, PROBABILITIES, RUN_RECORD, read_records
 from monai_dilated.io.sources import Source, split_ending
@@ -67,7 +68,7 @@ def _walk(folder: Path, seen: set[Path], with_masks: bool) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         is_litter = path.name.startswith(".") or path.name == "__MACOSX" or path.name.endswith((PREVIEW, PROBABILITIES))
         is_run = (path / RUN_RECORD).is_file()  # its masks and pictures are no scans
-        if not (is_litter or is_run) and path.resolve() not in seen:
+        if not (is_litter or is_run or is_beside_the_point(path, with_masks)) and path.resolve() not in seen:
             yield from _walk(path, seen, with_masks) if path.is_dir() else [path]
 
 

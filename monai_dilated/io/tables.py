@@ -40,7 +40,9 @@ def listed_path(folder: Path, text: str) -> Path:
     return next(filter(os.path.exists, paths), paths[1])
 
 
-def read_csv(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> list[dict[str, str]]:
+def read_csv(
+    path: Path, columns: Sequence[str], optional: Sequence[str] = (), required: bool = True
+) -> list[dict[str, str]]:
     """The rows below the first line that names all `columns`, in any letter case and with any usual separator."""
     lines = read_lines(path)
     for separator in ",;\t|":
@@ -50,6 +52,8 @@ def read_csv(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -
             if set(columns) <= set(header):
                 places = {name: header.index(name) for name in (*columns, *optional) if name in header}
                 return [{name: "".join(cells[i : i + 1]) for name, i in places.items()} for cells in rows]
+    if not required:
+        return []
     raise InputError(f"{path}: has no row that names the columns {' and '.join(columns)}. Add one above the data.")
 
 

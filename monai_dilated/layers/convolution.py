@@ -63,8 +63,15 @@ class InstanceNormConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = _convolve(self.conv, x, self.conv.weight)
-        # The module's own forward would refuse a single pixel.
-        x = torch.group_norm(x, self.norm.num_groups, self.norm.weight, self.norm.bias, self.norm.eps)
+        weight, bias, eps = self.norm.weight, self.norm.bias, self.norm.eps
+        # A batch norm of each item is the same, and many times as fast to train. On a GPU, so many small items as
+        # a batch of slices has would cost more in launches.
+        by_item = self.training and x[0, 0].numel() > 1 and (x.device.type == "cpu" or x.ndim == 5)
+        if by_item and not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+            items = [F.batch_norm(item, None, None, weight, bias, True, 0.0, eps) for item in x.split(1)]
+            x = torch.cat(items) if len(items) > 1 else items[0]
+        else:
+            x = torch.group_norm(x, len(weight), weight, bias, eps)  # the module's forward would refuse a single pixel
         return F.leaky_relu(x, 0.01, inplace=True)
 
 

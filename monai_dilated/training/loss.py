@@ -22,12 +22,17 @@ class BalancedDiceCELoss(nn.Module):
         self.balance, self.progress = balance, 0.0
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        classes = logits.shape[1]
-        log_p, target = logits.flatten(2).log_softmax(1, dtype=torch.float32), target.flatten(2).long()
-        log_p_true, flat = log_p.gather(1, target).flatten(), target.flatten()
-        true = flat.bincount(minlength=classes)
-        weights = self.rarity.to(logits.device) ** (self.balance * (1 - self.progress))
-        cross_entropy = -(weights[flat] * log_p_true).sum() / (weights * true).sum()
-        both = log_p.new_zeros(classes).index_add(0, flat, log_p_true.exp())
-        dice = (2 * both + 1e-5) / (log_p.exp().sum((0, 2)) + true + 1e-5)
+        log_p = logits.log_softmax(1, dtype=torch.float32)
+        # Summed row by row: on a GPU, adding every voxel to one total for its class would make them wait in line.
+        rows = target.long().flatten(0, 2).flatten(1)
+        log_p_true = log_p.gather(1, target.long()).reshape(rows.shape)
+
+        def by_class(values: Tensor) -> Tensor:
+            return values.new_zeros(len(rows), logits.shape[1]).scatter_add(1, rows, values).sum(0)
+
+        true = by_class(torch.ones_like(log_p_true))
+        self.rarity = self.rarity.to(logits.device)
+        weights = self.rarity ** (self.balance * (1 - self.progress))
+        cross_entropy = -(weights * by_class(log_p_true)).sum() / (weights * true).sum()
+        dice = (2 * by_class(log_p_true.exp()) + 1e-5) / (log_p.exp().sum((0, *range(2, log_p.ndim))) + true + 1e-5)
         return cross_entropy + 1 - dice[1:].mean()

@@ -1,5 +1,6 @@
 """All that comes before training: checking the options and the data, and planning. `check` is this alone."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -13,16 +14,20 @@ from monai_dilated.bundle.plan import Plan
 from monai_dilated.data.audit import CaseSummary, audit
 from monai_dilated.data.description import HIGHEST_ID, modality_of, read_description
 from monai_dilated.data.lists import list_cases
-from monai_dilated.data.planning import Choices, derive_patch, derive_plan, is_isotropic, mirrored_classes
+from monai_dilated.data.organs import has_no_sides, mirrored_classes, organ_ids
+from monai_dilated.data.planning import Choices, derive_patch, derive_plan, is_isotropic
 from monai_dilated.data.splits import split_cases
+from monai_dilated.data.tokens import derive_tokens
 from monai_dilated.errors import InputError, describe
+from monai_dilated.io.challenges import KITS_NAMES, is_kits
 from monai_dilated.io.scan import show_shape
+from monai_dilated.nets.dilated_unet import SIZES
 from monai_dilated.shards import current_shard
 from monai_dilated.training.finetune import Parent
 from monai_dilated.training.history import tensorboard_writer
 from monai_dilated.training.memory import fitting_batch
 
-_ENTRIES = ("imports", "run", "train", "validate", "bundle_root", "postprocessing", "network")
+_ENTRIES = ("imports", "run", "plan", "train", "validate", "bundle_root", "postprocessing", "network")
 _WHOLE_NUMBERS = {"validations": 1, "context_slices": 0, "seed": 0, "folds": 2}
 _OPTIONAL_NUMBERS = {"epochs": (Integral, 1), "minutes": (Real, 0.001), "batch_size": (Integral, 1)}
 _OPTIONAL_NUMBERS |= {"ignore_label": (Integral, 1)}
@@ -73,7 +78,8 @@ def check_options(config: Config) -> Parent | None:
     if parent and dims != config.values["network_def"]["spatial_dims"]:
         raise InputError(f"{parent.config.root}: is not a {dims}D model. Leave --roi_size out.")
     stand_in = {"roi_size": config["roi_size"] or [32] * dims, "context_slices": config["context_slices"] * (dims == 2)}
-    apply_planned(config, config.values["plan"] | stand_in)
+    stand_in["flip_axes"] = [0] if config["flip_axes"] == "auto" else config["flip_axes"]
+    apply_planned(config, config.values["plan"] | stand_in | _tokens(config, stand_in["roi_size"], [1, 1, 1]))
     for key in ("network_def", "preprocessing", "inferer", "postprocessing", "augmentation"):
         config[key]
     return parent
@@ -93,11 +99,19 @@ def prepare(config: Config, parent: Parent | None, read_tests: bool = False) -> 
 
     dims = _spatial_dims(config)
     chosen = {key: config[key] for key in _LISTS}
+    if config["organ"] == "kidney" and not description.label_names and is_kits([s.case.label for s in summaries]):
+        found = {0, *(i for summary in summaries for i in summary.volumes_ml)}
+        description = replace(description, label_names={i: KITS_NAMES.get(i, f"label {i}") for i in sorted(found)})
+    if config["organ"] and not (chosen["keep_labels"] or config.named_ids("merge_labels")):
+        chosen["keep_labels"] = _labels_of_organ(config["organ"], description.label_names or {}, summaries)
     plan = derive_plan(summaries, description, Choices(dims, merge_labels=config.named_ids("merge_labels"), **chosen))
     plan = parent.adapt(plan, keep_intensity=config["clip"] is None) if parent else plan
     # A picture has no spacing, so its size in pixels says nothing of its scale.
     plan = replace(plan, whole_slices=config.flag("whole_slices") or plan.pictures)
-    swaps = 0 in config["flip_axes"] and config["swap_sides"]
+    flips = config["flip_axes"]
+    if flips == "auto":
+        flips = list(range(dims)) if has_no_sides(plan.labels) else []
+    swaps = 0 in flips and config["swap_sides"]
     planned = {
         "channels": plan.channels,
         "pictures": plan.pictures,
@@ -105,11 +119,13 @@ def prepare(config: Config, parent: Parent | None, read_tests: bool = False) -> 
         "spacing_mm": list(plan.spacing_mm),
         "intensity": asdict(plan.intensity),
         "label_ids": plan.label_ids,
+        "flip_axes": flips,
         "mirrored_classes": mirrored_classes(plan.labels) if swaps else None,
         "roi_size": config["roi_size"] or derive_patch(summaries, plan.spacing_mm, dims),
         "context_slices": config["context_slices"] if dims == 2 and not plan.pictures else 0,
         "isotropic": is_isotropic(plan.spacing_mm),
     }
+    planned |= _tokens(config, planned["roi_size"], plan.spacing_mm)
     apply_planned(config, config.values["plan"] | planned)
     planned["batch_size"] = config["batch_size"] or min(shard.gather(_measure_batch(config)))
     return Prepared(summaries, plan, planned)
@@ -151,6 +167,22 @@ def describe_plan(plan: Plan, planned: dict[str, Any]) -> str:
     return f"Plan: {plan.resolution}; values {plan.intensity}; {patches}."
 
 
+def _labels_of_organ(organ: object, names: dict[int, str], summaries: list[CaseSummary]) -> list[int] | None:
+    present = {i: name for i, name in names.items() if any(i in summary.volumes_ml for summary in summaries)}
+    own, lesions = organ_ids(present, str(organ))
+    if own and len(own + lesions) < len(present):
+        listed = ", ".join(names[i] for i in own + lesions)
+        current_shard().say(f"Learning only {listed}. For all labels, add --organ null.")
+    return own + lesions or None
+
+
+def _tokens(config: Config, roi_size: Sequence[int], spacing_mm: Sequence[float]) -> dict[str, Any]:
+    """For as many levels as the config gives the network, if it does."""
+    depths = config.values["network_def"].get("depths")
+    depths = SIZES.get(depths) if isinstance(depths, str) else depths
+    return derive_tokens(roi_size, spacing_mm, len(depths) if isinstance(depths, (list, tuple)) else None)
+
+
 def _spatial_dims(config: Config) -> int:
     return len(config["roi_size"]) if config["roi_size"] else config.values["network_def"].get("spatial_dims", 2)
 
@@ -159,6 +191,11 @@ def _measure_batch(config: Config) -> int:
     patch = (config.values["network_def"]["in_channels"], *config.values["plan"]["roi_size"])
     try:
         return fitting_batch(config["network_def"], patch, config.device(), config["precision"])
+    except torch.OutOfMemoryError:
+        raise InputError(
+            f"The GPU ran out of memory on one patch of {show_shape(patch[1:])}. "
+            "Close other programs that use it, or lower --roi_size."
+        ) from None
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"network_def fails on a patch of {show_shape(patch[1:])} ({describe(error)[:120]}). "

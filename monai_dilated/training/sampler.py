@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -43,6 +44,8 @@ class PatchSampler(IterableDataset):
         self.data, self.roi_size, self.context_slices = data, np.array(roi_size), context_slices
         self.batch_size, self.foreground_share, self.overhang, self.seed = batch_size, foreground_share, overhang, seed
         self.shard, self.first_step = current_shard(), 0
+        self._held: dict[tuple[Path, str], Tensor] = {}
+        self._device = torch.device("cpu")
         self.class_counts = np.sum([case.counts for case in data], axis=0) if data else np.ones(1)
         self.holders = {c: [case for case in data if case.counts[c]] for c in np.flatnonzero(self.class_counts[1:]) + 1}
         if data and not self.holders:
@@ -57,6 +60,21 @@ class PatchSampler(IterableDataset):
         patches = sum(np.ceil(case.shape / self.roi_size).prod() if in_3d else case.shape[2] for case in self.data)
         return max(math.ceil(patches / self.batch_size / self.shard.count), 1)
 
+    def hold_on(self, device: torch.device) -> None:
+        """Keep as many cases on a GPU as fit a quarter of its free memory: it would wait for crops from the disk."""
+        room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else 0
+        self._device = device
+        for case in self.data if room else ():
+            parts = {part: case.open(part) for part in ("image", "classes")}
+            room -= sum(tensor.nbytes for tensor in parts.values())
+            if room < 0:
+                break
+            self._held |= {(case.folder, part): tensor.to(device) for part, tensor in parts.items()}
+            self._held[case.folder, "places"] = case.open("places").clone()
+
+    def _open(self, case: CachedCase, part: str) -> Tensor:
+        return self._held[case.folder, part] if (case.folder, part) in self._held else case.open(part)
+
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         return map(self.batch, count(self.first_step))
 
@@ -70,7 +88,7 @@ class PatchSampler(IterableDataset):
         if rng.random() < self.foreground_share:
             chosen = rng.choice(list(self.holders))
             case = self.holders[chosen][rng.integers(len(self.holders[chosen]))]
-            place = rng.choice(case.open("places")[chosen].numpy())
+            place = rng.choice(self._open(case, "places")[chosen].numpy())
         else:
             case = self.data[int(rng.integers(len(self.data)))]
             place = rng.integers(case.shape)
@@ -80,8 +98,9 @@ class PatchSampler(IterableDataset):
         highest = np.minimum(np.maximum(spare // 2, spare) + overhang, place[:dims])
         margin = (roi * _CROP_MARGIN).astype(int)
         start, size = (rng.integers(lowest, highest + 1) - margin).tolist(), (roi + 2 * margin).tolist()
-        image, classes = case.open("image"), case.open("classes")
+        image, classes = self._open(case, "image"), self._open(case, "classes")
         if dims == 2:
             image = slices_with_context(image, torch.tensor(place[2:]), self.context_slices)[0]
             classes = classes[..., place[2]]
-        return crop_or_pad(image, start, size, case.fill), crop_or_pad(classes, start, size, 0)
+        image, classes = crop_or_pad(image, start, size, case.fill), crop_or_pad(classes, start, size, 0)
+        return image.to(self._device), classes.to(self._device)

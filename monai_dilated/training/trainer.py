@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from monai_dilated.errors import InputError
-from monai_dilated.runtime import autocast, check_precision
+from monai_dilated.runtime import autocast, check_precision, compute_dtype
 from monai_dilated.shards import current_shard
 from monai_dilated.training.loss import BalancedDiceCELoss
 from monai_dilated.training.sampler import PatchSampler
@@ -58,13 +58,24 @@ class PatchTrainer(SupervisedTrainer):
         self.budget = Budget(max_epochs and max_epochs * length, None, 0.0)
         self.base_rates = [group["lr"] for group in optimizer.param_groups]
         self.ignores = False  # whether a class after the last marks voxels that were not annotated
+        # float16 needs its loss scaled up, or small gradients would vanish.
+        self.loss_scaler = torch.GradScaler(enabled=compute_dtype(self.state.device, precision) == torch.float16)
         self.shard, self._forward = current_shard(), network
 
     def run(self) -> None:  # type: ignore[override]
+        self.patches.hold_on(self.state.device)
         self.budget.resume()
         self._forward = DistributedDataParallel(self.network) if self.shard.count > 1 else self.network
         try:
             super().run()
+        except torch.OutOfMemoryError:
+            size = self.patches.batch_size
+            lower = (
+                f"--batch_size (it is {size})" if size > 1 else f"--roi_size (it is {self.patches.roi_size.tolist()})"
+            )
+            raise InputError(
+                f"The GPU ran out of memory. Close other programs that use it, or lower {lower}."
+            ) from None
         finally:
             self._forward = self.network  # torch can deadlock if the wrapper outlives the process group
 
@@ -98,13 +109,15 @@ class PatchTrainer(SupervisedTrainer):
         with autocast(device, self.precision):
             logits = self.inferer(image, self._forward)
         loss = self._loss(logits, label)
-        loss.backward()
+        self.loss_scaler.scale(loss).backward()
+        self.loss_scaler.unscale_(self.optimizer)
         norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.max_grad_norm, foreach=True)
-        if not (loss + norm).isfinite():
+        if not (loss if self.loss_scaler.is_enabled() else loss + norm).isfinite():  # the scaler skips an overflow
             raise InputError(
                 f"The loss stopped being a number at step {step}. Train into a new folder with a lower --learning_rate."
             )
-        self.optimizer.step()
+        self.loss_scaler.step(self.optimizer)
+        self.loss_scaler.update()
 
         self.state.output = {"image": image, "label": label, "loss": loss.item()}
         self.fire_event(IterationEvents.MODEL_COMPLETED)

@@ -64,7 +64,7 @@ class CaseValidator(Evaluator):
         item = self.preprocessing({"image": case.image})
         scan, mask = (
             item["image_scan"],
-            predict_mask(item, self.network, self.inferer, self.postprocessing, self.state.device),
+            predict_mask(item, self.network, self.inferer, self.postprocessing),
         )
         write_mask(self.mask_dir / case.image.mask_name, mask, scan, self.label_ids)
         mask, truth = self.rules.apply(mask, read_label(case.label, scan, self.rules.orientation))

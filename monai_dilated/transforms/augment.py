@@ -1,33 +1,28 @@
 """Augmentation of a whole batch, in 2D or 3D, on the training device. It draws from torch's global generator."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from monai.networks.layers import gaussian_1d, separable_filtering
 from torch import Tensor
 
+from monai_dilated.bundle.plan import Intensity
 from monai_dilated.errors import InputError
+from monai_dilated.transforms.appearance import EFFECTS, uniform, wash_out
 
 
-def _uniform(low: float, high: float) -> float:
-    return low + (high - low) * float(torch.rand(()))
+def _chosen(count: int, probability: float) -> Tensor:
+    """The indices of some items."""
+    return (torch.rand(count) < probability).nonzero()[:, 0]
 
 
-def _chance(probability: float) -> bool:
-    return float(torch.rand(())) < probability
-
-
-def _rotation(dims: int, plane: tuple[int, int], angle: float) -> Tensor:
-    matrix, (a, b) = torch.eye(dims), plane
-    matrix[a, a], matrix[a, b], matrix[b, a], matrix[b, b] = (
-        math.cos(angle),
-        -math.sin(angle),
-        math.sin(angle),
-        math.cos(angle),
-    )
-    return matrix
+def _rotations(dims: int, plane: tuple[int, int], angles: Tensor) -> Tensor:
+    matrices, (a, b) = torch.eye(dims).repeat(len(angles), 1, 1), plane
+    matrices[:, a, a] = matrices[:, b, b] = angles.cos()
+    matrices[:, a, b], matrices[:, b, a] = -angles.sin(), angles.sin()
+    return matrices
 
 
 class PatchAugmentation:
@@ -43,6 +38,8 @@ class PatchAugmentation:
         flip_axes: the axes to mirror at random: 0 is left-right, 1 front-back, 2 head-foot.
         mirrored_classes: what each class becomes when left and right are mirrored; None keeps them.
         quarter_turns: also turn by multiples of 90 degrees.
+        washout_probability: the share of CT patches that are made to look as if they had no contrast agent.
+        intensity: the fields of the plan's `Intensity`, which tell a CT and its scale.
     """
 
     def __init__(
@@ -56,6 +53,8 @@ class PatchAugmentation:
         mirrored_classes: Sequence[int] | None = None,
         quarter_turns: bool = False,
         tilts: bool = False,
+        washout_probability: float = 0.0,
+        intensity: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(flip_axes, Sequence) or not set(flip_axes) <= set(range(len(roi_size))):
             raise InputError(f"flip_axes must be a list of axes below {len(roi_size)}, got {flip_axes!r}.")
@@ -63,63 +62,50 @@ class PatchAugmentation:
         self.tilted_planes = [(0, 2), (1, 2)] if tilts and len(roi_size) == 3 else []
         self.warp_probability, self.appearance_probability = warp_probability, appearance_probability
         self.flip_axes, self.mirrored_classes, self.quarter_turns = flip_axes, mirrored_classes, quarter_turns
+        self.intensity = Intensity(**intensity or {})
+        self.washout_probability = washout_probability * self.intensity.hounsfield
 
     def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """`(B, C, *crop)` and `(B, 1, *crop)` -> float32 and int64 of the patch's size."""
-        pairs = [self._mirror(*self._warp(image[None], label[None])) for image, label in zip(images, labels)]
-        return torch.cat([self._restyle(image) for image, _ in pairs]), torch.cat([label for _, label in pairs])
-
-    def _warp(self, image: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
-        dims, crop = len(self.roi_size), image.shape[2:]
-        warped = _chance(self.warp_probability)
-        angle = _uniform(-self.rotate, self.rotate) * warped + math.pi / 2 * int(_uniform(0, 4)) * self.quarter_turns
-        if not (warped or angle):
-            middle = (
-                slice(None),
-                slice(None),
-                *(slice((old - n) // 2, (old + n) // 2) for old, n in zip(crop, self.roi_size)),
-            )
-            return image[middle].float(), label[middle].long()
-        matrix = _rotation(dims, (0, 1), angle)
-        for plane in self.tilted_planes if warped else ():
-            matrix = matrix @ _rotation(dims, plane, _uniform(-self.rotate, self.rotate))
-        matrix *= self.zoom ** (_uniform(-1, 1) * warped)
-        # `grid_sample` wants coordinates from -1 to 1 over the crop, last axis first.
-        matrix = (matrix * 2 / torch.tensor(crop)[:, None]).flip(0).to(image.device)
-        grid = torch.zeros(dims, device=image.device)
-        for axis, n in enumerate(self.roi_size):
-            grid = grid[..., None, :] + (torch.arange(n, device=image.device)[:, None] - (n - 1) / 2) * matrix[:, axis]
-        image = F.grid_sample(image.float(), grid[None], "bilinear", "border", align_corners=False)
-        return image, F.grid_sample(label.float(), grid[None], "nearest", "border", align_corners=False).long()
-
-    def _mirror(self, image: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+        images, labels = self._warp(images, labels)
         for axis in self.flip_axes:
-            if _chance(0.5):
-                image, label = image.flip(2 + axis), label.flip(2 + axis)
-                if axis == 0 and self.mirrored_classes is not None:
-                    label = label.new_tensor([*self.mirrored_classes, len(self.mirrored_classes)])[
-                        label
-                    ]  # the last: ignored
-        return image, label
+            if len(some := _chosen(len(images), 0.5)):
+                images[some], labels[some] = images[some].flip(2 + axis), self._mirrored(labels[some], axis)
+        if len(some := _chosen(len(images), self.washout_probability)):
+            images[some] = wash_out(images[some], labels[some], self.intensity)
+        for effect in EFFECTS:
+            if len(some := _chosen(len(images), self.appearance_probability)):
+                images[some] = effect(images[some])
+        return images, labels
 
-    def _restyle(self, image: Tensor) -> Tensor:
-        probability, mode = self.appearance_probability, "bilinear" if image.ndim == 4 else "trilinear"
-        if _chance(probability):
-            kernel = gaussian_1d(torch.tensor(_uniform(0.4, 1.0)), truncated=3).to(image)
-            image = separable_filtering(image, [kernel / kernel.sum()] * len(self.roi_size), mode="replicate")
-        if _chance(probability):
-            factor = _uniform(0.4, 1.0)
-            coarse = F.interpolate(image, [math.ceil(n * factor) for n in self.roi_size], mode=mode)
-            image = F.interpolate(coarse, self.roi_size, mode=mode)
-        if _chance(probability):
-            image = image + _uniform(0, 0.2) * torch.randn_like(image)
-        # The rest leave the darkest value alone: in a clipped CT it is air, which never changes.
-        low, high = image.aminmax()
-        if _chance(probability):
-            image = low + (image - low) * _uniform(0.75, 1.25)
-        if _chance(probability):
-            mean = image.mean()
-            image = (mean + (image - mean) * _uniform(0.75, 1.25)).where(image > low, low).clamp(low, high)
-        if _chance(probability) and high > low:
-            image = low + (high - low) * ((image - low) / (high - low)) ** (1.4 ** _uniform(-1, 1))
-        return image
+    def _warp(self, crops: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        dims, count, crop = len(self.roi_size), len(crops), crops.shape[2:]
+        warped = torch.rand(count) < self.warp_probability
+        turns = torch.randint(4, (count,)) * self.quarter_turns
+        matrices = _rotations(dims, (0, 1), uniform(-self.rotate, self.rotate, count) * warped + math.pi / 2 * turns)
+        for plane in self.tilted_planes:
+            matrices = matrices @ _rotations(dims, plane, uniform(-self.rotate, self.rotate, count) * warped)
+        matrices *= self.zoom ** (uniform(-1, 1, count) * warped)[:, None, None]
+
+        middle = (..., *(slice((old - n) // 2, (old + n) // 2) for old, n in zip(crop, self.roi_size)))
+        images, classes = crops[middle].to(torch.float32, copy=True), labels[middle].to(torch.int64, copy=True)
+        if len(some := (warped | (turns > 0)).nonzero()[:, 0]):
+            grid = self._grid(matrices[some].to(crops.device), crop)
+            images[some] = F.grid_sample(crops[some].float(), grid, "bilinear", "border", align_corners=False)
+            classes[some] = F.grid_sample(labels[some].float(), grid, "nearest", "border", align_corners=False).long()
+        return images, classes
+
+    def _grid(self, matrices: Tensor, crop: Sequence[int]) -> Tensor:
+        """`grid_sample` wants coordinates from -1 to 1 over the crop, last axis first."""
+        matrices = (matrices * 2 / matrices.new_tensor(crop)[:, None]).flip(1)
+        grid = matrices.new_zeros(matrices.shape[:2])
+        for axis, n in enumerate(self.roi_size):
+            step = matrices[:, :, axis].reshape(len(grid), *(1,) * (axis + 1), -1)
+            grid = grid[..., None, :] + (torch.arange(n, device=grid.device)[:, None] - (n - 1) / 2) * step
+        return grid
+
+    def _mirrored(self, labels: Tensor, axis: int) -> Tensor:
+        if axis == 0 and self.mirrored_classes is not None:
+            ignored = len(self.mirrored_classes)
+            labels = labels.new_tensor([*self.mirrored_classes, ignored])[labels]
+        return labels.flip(2 + axis)

@@ -10,7 +10,7 @@ from torch import Tensor
 def slices_with_context(volume: Tensor, z: Tensor, context: int) -> Tensor:
     """`(C, x, y, z)` -> `(len(z), C x (2 context + 1), x, y)`: each slice with its neighbours as channels."""
     index = (z[:, None] + torch.arange(-context, context + 1)).clamp(0, volume.shape[-1] - 1)
-    return volume.movedim(-1, 0)[index.to(volume.device)].transpose(1, 2).flatten(1, 2)
+    return volume.movedim(-1, 0)[index.to(volume.device, non_blocking=True)].transpose(1, 2).flatten(1, 2)
 
 
 def crop_or_pad(x: Tensor, start: Sequence[int], size: Sequence[int], fill: float) -> Tensor:

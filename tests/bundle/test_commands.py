@@ -84,7 +84,7 @@ def test_the_command_maps_its_arguments_to_the_config(dataset, tmp_path):
         ("segment . --model gone -o out", "gone: is not a bundle"),
         ("segment . --model MODEL -o out --previews", "Did you mean --preview"),
         ("segment . --model MODEL -o out --check_values maybe", "--check_values must be true or false"),
-        ("train . -o out --bundle synapse", "one of dilated_unet_synapse"),
+        ("train . -o out --bundle synapse", "dilated_unet_isic, dilated_unet_synapse"),
     ],
 )
 def test_the_command_names_bad_input(model, tmp_path, monkeypatch, arguments, cause):

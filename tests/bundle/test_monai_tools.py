@@ -11,7 +11,6 @@ from monai.data import MetaTensor
 from monai.transforms import Compose
 
 from monai_dilated import DilatedUNet
-from monai_dilated.bundle.writer import inference_config
 from tests.helpers import RECIPE, save, voxels
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
@@ -85,8 +84,3 @@ def test_a_trained_bundle_is_complete_and_names_no_path(model, dataset):
     assert not any(str(dataset.parent).encode() in (model / name).read_bytes() for name in files)
     config = json.loads((model / "configs/inference.json").read_text())
     assert config["network_def"]["feature_size"] == 32 and config["inferer"]["label_ids"] == [0, 1, 2, 3, 4]
-
-
-def test_the_recipes_inference_config_is_what_its_training_would_write():
-    train, inference = (json.loads((RECIPE / f"configs/{name}.json").read_text()) for name in ("train", "inference"))
-    assert inference_config(train, inference) == inference

@@ -6,7 +6,7 @@ from monai.losses import DiceLoss
 
 from monai_dilated.bundle.plan import Label
 from monai_dilated.components import BalancedDiceCELoss, PatchAugmentation, WarmupPolynomial
-from monai_dilated.data.planning import mirrored_classes
+from monai_dilated.data.organs import mirrored_classes
 from monai_dilated.evaluation.overlap import dice_by_label
 from monai_dilated.training import schedule
 from tests.helpers import refused
@@ -65,7 +65,7 @@ def test_sides_are_paired_by_name_or_refused():
     names = ["background", "Left kidney", "liver", "right_kidney", "lung_R", "lung_L", "AdrenalLeft", "AdrenalRight"]
     labels = [Label(i, name) for i, name in enumerate(names)]
     assert mirrored_classes(labels) == [0, 3, 2, 1, 5, 4, 7, 6]
-    for unknown in (labels[:3], [labels[0], Label(1, "label 1")]):
+    for unknown in (labels[:3], [labels[0], Label(1, "label 1"), Label(2, "label 2")]):
         with refused("take 0 out of flip_axes"):
             mirrored_classes(unknown)
 

@@ -100,7 +100,7 @@ def test_the_plan_is_frozen_and_changed_data_is_refused(dataset, tmp_path, at_st
     save(phantom(50)[1], data / "labelsTr/phantom1.nii.gz")
     with refused(r"other cases \(phantom1"):
         train(data, tmp_path / "run", **options)
-    monkeypatch.setattr(memory, "total_memory", lambda _: 1)
+    monkeypatch.setattr(memory, "usable_memory", lambda _: 1)
     resumed, fresh = (train(dataset, tmp_path / name, **options) for name in ("run", "small"))
     assert [json.loads((run / "configs/train.json").read_text())["plan"]["batch_size"] for run in (resumed, fresh)] == [
         6,

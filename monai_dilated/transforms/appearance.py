@@ -1,0 +1,77 @@
+"""Random changes to the values of a batch `(B, C, *spatial)`. They draw from torch's global generator."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from monai.networks.layers import gaussian_1d, separable_filtering
+from torch import Tensor
+
+from monai_dilated.bundle.plan import Intensity
+
+_UNENHANCED_HU = (5, 60)  # soft tissue without contrast agent
+
+
+def uniform(low: float, high: float, *shape: int) -> Tensor:
+    return low + (high - low) * torch.rand(shape)
+
+
+def _per_item(low: float, high: float, images: Tensor) -> Tensor:
+    return uniform(low, high, len(images), *(1,) * (images.ndim - 1)).to(images)
+
+
+def _extremes(images: Tensor) -> tuple[Tensor, Tensor]:
+    axes = tuple(range(1, images.ndim))
+    return images.amin(axes, keepdim=True), images.amax(axes, keepdim=True)
+
+
+def blur(images: Tensor) -> Tensor:
+    kernel = gaussian_1d(uniform(0.4, 1.0), truncated=3).to(images)
+    return separable_filtering(images, [kernel / kernel.sum()] * (images.ndim - 2), mode="replicate")
+
+
+def coarsen(images: Tensor) -> Tensor:
+    factor, size, mode = float(uniform(0.4, 1.0)), images.shape[2:], "bilinear" if images.ndim == 4 else "trilinear"
+    return F.interpolate(F.interpolate(images, [math.ceil(n * factor) for n in size], mode=mode), size, mode=mode)
+
+
+def add_noise(images: Tensor) -> Tensor:
+    return images + _per_item(0, 0.2, images) * torch.randn_like(images)
+
+
+# The next three leave the darkest value alone: in a clipped CT it is air, which never changes.
+
+
+def vary_brightness(images: Tensor) -> Tensor:
+    low = _extremes(images)[0]
+    return low + (images - low) * _per_item(0.75, 1.25, images)
+
+
+def vary_contrast(images: Tensor) -> Tensor:
+    (low, high), mean = _extremes(images), images.mean(tuple(range(1, images.ndim)), keepdim=True)
+    return (mean + (images - mean) * _per_item(0.75, 1.25, images)).where(images > low, low).clamp(low, high)
+
+
+def vary_gamma(images: Tensor) -> Tensor:
+    low, high = _extremes(images)
+    return low + (high - low) * ((images - low) / (high - low).clamp(min=1e-6)) ** (1.4 ** _per_item(-1, 1, images))
+
+
+EFFECTS = (blur, coarsen, add_noise, vary_brightness, vary_contrast, vary_gamma)
+
+
+def wash_out(images: Tensor, labels: Tensor, intensity: Intensity) -> Tensor:
+    """Take most of the contrast agent out of a CT: each class sinks towards a plain tissue value of its own."""
+    shape = len(images), int(labels.max()) + 1
+    plain = (uniform(*_UNENHANCED_HU, *shape) - intensity.mean) / intensity.std
+    share = (uniform(0.5, 1.2, shape[0], 1) * uniform(0.8, 1.2, *shape)).clamp(max=1)
+    # The background holds bone, which keeps its value, and muscle, which took up little.
+    plain[:, 0], share[:, 0] = (
+        (_UNENHANCED_HU[1] - intensity.mean) / intensity.std,
+        share[:, 0] * uniform(0, 1, shape[0]),
+    )
+    plain, share = (table.to(images).gather(1, labels.flatten(1)).view(labels.shape) for table in (plain, share))
+    agent = share * (images - plain).clamp(min=0)
+    # Smoothed, so that the noise stays and the labels' outlines do not show.
+    kernels = [images.new_tensor(taps) for taps in ([0.25, 0.5, 0.25], [0.25, 0.5, 0.25], [1.0])]
+    return (images - separable_filtering(agent, kernels[: images.ndim - 2], "replicate")).maximum(_extremes(images)[0])
