@@ -3,7 +3,7 @@
 import monai.networks.nets
 
 from monai_dilated import components, entry
-from monai_dilated.api import check, evaluate, segment, train
+from monai_dilated.api import check, evaluate, export, segment, train
 from monai_dilated.attention import neighborhood_attention
 from monai_dilated.errors import InputError
 from monai_dilated.layers.neighborhood import NeighborhoodAttention
@@ -20,6 +20,7 @@ __all__ = [
     "components",
     "entry",
     "evaluate",
+    "export",
     "neighborhood_attention",
     "segment",
     "train",

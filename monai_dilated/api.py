@@ -13,12 +13,13 @@ from monai_dilated.bundle.model import find_config
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.errors import InputError, plain_errors
 from monai_dilated.evaluation.job import run_evaluation
+from monai_dilated.inference.export import export_onnx
 from monai_dilated.inference.job import run_segmentation, segment_one
 from monai_dilated.training.job import run_training
 from monai_dilated.training.preparation import run_check
 
 Place = str | PathLike
-DEFAULT_RECIPE = "dilated_unet_synapse"
+DEFAULT_RECIPE, DEFAULT_MODEL = "dilated_unet_synapse", "abdomen_ct"
 
 
 def train(
@@ -63,13 +64,16 @@ def _recipe(bundle: Place, overlay: Place | None, options: dict[str, Any]) -> Co
 
 
 def segment(
-    scans: Place | Sequence[Place] | SpatialImage, model: Place, output: Place | None = None, **options: Any
+    scans: Place | Sequence[Place] | SpatialImage,
+    model: Place = DEFAULT_MODEL,
+    output: Place | None = None,
+    **options: Any,
 ) -> nib.Nifti1Image | list[Path]:
     """Segment scans with a trained bundle.
 
     Args:
         scans: a nibabel image; or a file, a folder, a .txt list of paths, or a list of those.
-        model: the output folder of a training run.
+        model: the output folder of a training run; by default the package's model of 13 abdominal organs in CT.
         output: a folder for the masks and tables. Without it, `scans` must be one scan.
         options: entries of `inference.json`, such as `precision="float32"`.
 
@@ -88,6 +92,17 @@ def segment(
             raise InputError("Give one path or nibabel image and no output folder, or paths and an output folder.")
         config.update({"dataset_dir": [Path(path) for path in paths], "output_dir": Path(output)})
         return run_segmentation(config)
+
+
+def export(model: Place, output: Place) -> Path:
+    """Write the network of a trained bundle to an ONNX file, which runs without this package and carries the plan.
+
+    Raises:
+        InputError: the bundle has no weights, the file exists, or the `export` extra is not installed.
+    """
+    config = Config.read([find_config(Path(model), "inference.json")], {"device": "cpu"})
+    with plain_errors():
+        return export_onnx(config, Path(output).expanduser())
 
 
 def evaluate(

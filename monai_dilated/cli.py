@@ -10,7 +10,7 @@ from typing import Any
 from fire.parser import DefaultParseValue
 
 from monai_dilated import __version__
-from monai_dilated.api import DEFAULT_RECIPE, check, evaluate, segment, train
+from monai_dilated.api import DEFAULT_MODEL, DEFAULT_RECIPE, check, evaluate, export, segment, train
 from monai_dilated.bundle.options import EVALUATE_OPTIONS, PATH_OPTIONS, SEGMENT_OPTIONS, TRAIN_OPTIONS, Option
 from monai_dilated.demo import run_demo
 from monai_dilated.errors import InputError, exit_on_bad_input
@@ -35,7 +35,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             options.setdefault("dataset_dir", arguments.scans)
             evaluate(arguments.masks, arguments.truth, arguments.output, arguments.model, **options)
         elif options:
-            raise InputError(f"--{next(iter(options))} is not an option of the demo. Try --help.")
+            raise InputError(f"--{next(iter(options))} is not an option of {arguments.command}. Try --help.")
+        elif arguments.command == "export":
+            print(f"Wrote {export(arguments.model, arguments.output)}")
         else:
             run_demo(arguments.output or Path(tempfile.mkdtemp(prefix="monai-dilated-demo-")))
 
@@ -70,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     segmenting.add_argument(
         "scans", type=Path, nargs="+", help="scans, folders, or .txt files with a path on each line"
     )
-    segmenting.add_argument("--model", required=True, help="the output folder of a training run")
+    segmenting.add_argument("--model", default=DEFAULT_MODEL, help="a training run's folder (%(default)s)")
     scoring = command(
         "evaluate", "Score masks against label files.", EVALUATE_OPTIONS, EVALUATE_OPTIONS["output_dir"].meaning
     )
@@ -78,6 +80,9 @@ def _parser() -> argparse.ArgumentParser:
     scoring.add_argument("truth", type=Path, help=EVALUATE_OPTIONS["truth_dir"].meaning)
     scoring.add_argument("--scans", type=Path, help=EVALUATE_OPTIONS["dataset_dir"].meaning)
     scoring.add_argument("--model", help="a trained bundle, to score just its labels, under its names")
+    exporting = command("export", "Write a trained model's network to an ONNX file.", {}, None)
+    exporting.add_argument("model", help=f"the output folder of a training run, or {DEFAULT_MODEL}")
+    exporting.add_argument("-o", "--output", type=Path, required=True, help="a new file, MODEL.onnx")
     return parser
 
 

@@ -8,11 +8,13 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+from PIL import Image
 
 from monai_dilated import InputError
 
 ROOT = Path(__file__).parents[1]
-RECIPE = ROOT / "bundles/dilated_unet_synapse"
+BUNDLES = ROOT / "bundles"
+RECIPE = BUNDLES / "dilated_unet_synapse"
 
 
 def shared_data(part):
@@ -49,3 +51,16 @@ def dice(mask, truth, labels):
 
 def refused(match):
     return pytest.raises(InputError, match=match)
+
+
+def write_pictures(scans, labels, seeds, label_ending=".png"):
+    """Colour pictures of a dark blot, each of its own size, in ISIC's file names."""
+    for folder in (scans, labels):
+        folder.mkdir(parents=True, exist_ok=True)
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        rows, columns = np.ogrid[: rng.integers(50, 70), : rng.integers(80, 100)]
+        blot = np.hypot(rows - rng.uniform(20, 30), columns - rng.uniform(25, 55)) < rng.uniform(10, 18)
+        colours = np.where(blot[..., None], (90, 60, 50), (220, 170, 150)) + rng.normal(0, 8, (*blot.shape, 3))
+        Image.fromarray(colours.clip(0, 255).astype(np.uint8)).save(scans / f"ISIC_{seed:07}.jpg")
+        Image.fromarray(blot.astype(np.uint8) * 255).save(labels / f"ISIC_{seed:07}{label_ending}")

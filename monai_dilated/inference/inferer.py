@@ -75,14 +75,16 @@ class StreamingInferer(Inferer):
         """`on_plane` is given the number and the logits `(y, x, classes)` of each axial plane of the scan."""
         grid = self._grid(inputs)
         assert isinstance(inputs, MetaTensor)
+        stretch = 0 if isinstance(network, torch.jit.ScriptModule) else self.stretch  # a trace takes one size
         weights = network.parameters() if isinstance(network, nn.Module) else iter(())
         device = next(weights, inputs).device
         mask = np.empty(grid.scan_shape, self.label_ids.dtype, order="F")
         planes, predict = grid.upright(mask).T, partial(self._predict, network, device)
         # If a GPU runs out of memory: one slice at a time, and then the scan and the stitching on the CPU.
         for batch_size, place in dict.fromkeys([(self.batch_size, device), (1, device), (1, torch.device("cpu"))]):
+            logits_of = partial(self._logits, predict=predict, batch_size=batch_size, stretch=stretch)
             with suppress(torch.OutOfMemoryError):
-                self._fill(planes, inputs.as_tensor()[0].to(place), predict, batch_size, on_plane)
+                self._fill(planes, inputs.as_tensor()[0].to(place), logits_of, on_plane)
                 break
         else:
             raise InputError("The GPU ran out of memory. Close other programs that use it, or add --device cpu.")
@@ -105,18 +107,17 @@ class StreamingInferer(Inferer):
             )
         return Grid.of_image(inputs)
 
-    def _fill(self, planes: np.ndarray, volume: Tensor, predict: Predictor, batch_size: int, on_plane: OnPlane) -> None:
+    def _fill(self, planes: np.ndarray, volume: Tensor, logits_of: Callable, on_plane: OnPlane) -> None:
         argmax = PlaneArgmax(volume.shape[2:0:-1], planes.shape[1:], volume.device)
-        stream = self._logits(volume, predict, batch_size)
-        for z, logits in enumerate(resample_depth(stream, volume.shape[3], len(planes))):
+        for z, logits in enumerate(resample_depth(logits_of(volume), volume.shape[3], len(planes))):
             planes[z] = self.label_ids.take(argmax(logits).cpu().numpy())
             if on_plane is not None:
                 on_plane(z, logits)
 
-    def _logits(self, volume: Tensor, predict: Predictor, batch_size: int) -> Iterator[Tensor]:
+    def _logits(self, volume: Tensor, predict: Predictor, batch_size: int, stretch: float) -> Iterator[Tensor]:
         fill = float(volume.amin())
         box = content_box(volume, fill, self.roi_size)
-        plane = [stretched(n, side.stop - side.start, self.stretch) for n, side in zip(self.roi_size, box)]
+        plane = [stretched(n, side.stop - side.start, stretch) for n, side in zip(self.roi_size, box)]
         roi_size = (*plane, *self.roi_size[2:])
         blend = partial(blend_windows, predict=predict, roi_size=roi_size, overlap=self.overlap, fill=fill, box=box)
         if len(self.roi_size) == 2:

@@ -37,7 +37,7 @@ _FLAGS = ("preview", "probabilities", "largest_component", "mirror", "check_valu
 
 def run_segmentation(config: Config) -> list[Path]:
     """Segment `dataset_dir` into `output_dir`, and return the masks' paths. Failures are raised at the end."""
-    members = _check(config)
+    members = check_model(config)
     plan, folder = read_plan(config.root), config.path("output_dir")
     sources = _suited(find_sources(config.paths("dataset_dir")), plan.pictures)
     record = _record(config, members)
@@ -67,7 +67,7 @@ def run_segmentation(config: Config) -> list[Path]:
 
 def segment_one(config: Config, scan: Path | nib.spatialimages.SpatialImage) -> nib.Nifti1Image:
     """The mask of one scan, in memory."""
-    members = _check(config)
+    members = check_model(config)
     if config.flag("preview") or config.flag("probabilities"):
         raise InputError("preview and probabilities are files. Give an output folder.")
     source = source_of(scan) if isinstance(scan, Path) else scan_of_image(scan, config["orientation"])
@@ -76,7 +76,7 @@ def segment_one(config: Config, scan: Path | nib.spatialimages.SpatialImage) -> 
     return nifti_like(item["image_scan"], evaluator.segment(item))
 
 
-def _check(config: Config) -> list[Config]:
+def check_model(config: Config) -> list[Config]:
     """Check the options, and return the config of each network to run."""
     config.check_options([*_ENTRIES, *SEGMENT_OPTIONS])
     for key in _FLAGS:

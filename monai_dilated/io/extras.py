@@ -11,7 +11,7 @@ def import_extra(module: str, extra: str, path: Path) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(f"{path}: reading it needs {module}. {install_hint(extra)}") from error
+        raise InputError(f"{path}: needs {module}. {install_hint(extra)}") from error
 
 
 def install_hint(extra: str) -> str:

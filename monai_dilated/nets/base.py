@@ -1,6 +1,7 @@
 """What both networks promise their callers."""
 
 from numbers import Integral
+from typing import NoReturn
 
 import torch
 from monai.data import MetaTensor
@@ -38,7 +39,14 @@ class SegmentationNet(nn.Module):
         """The logits of a plain tensor; in training with deep supervision, followed by coarser ones."""
         raise NotImplementedError
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise NotImplementedError("This network is traced, not scripted. With ckpt_export, add --use_trace True.")
+
     def forward(self, image: Tensor) -> Tensor | list[Tensor]:
+        if torch.jit.is_tracing():
+            # A trace holds this size's windows, and could be silently wrong on another size. This makes it refuse one.
+            for axis in range(2, image.ndim):
+                (image,) = image.split_with_sizes([int(image.shape[axis])], axis)
         if image.ndim != self.spatial_dims + 2 or image.shape[1] != self.in_channels or 0 in image.shape[2:]:
             axes = "height, width" if self.spatial_dims == 2 else "height, width, depth"
             raise ValueError(

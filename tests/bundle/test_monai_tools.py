@@ -11,9 +11,10 @@ from monai.data import MetaTensor
 from monai.transforms import Compose
 
 from monai_dilated import DilatedUNet
-from tests.helpers import RECIPE, save, voxels
+from tests.helpers import BUNDLES, save, voxels
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
+SHIPPED = sorted(path.parent for path in BUNDLES.glob("*/configs"))
 
 
 def parts(model, **settings):
@@ -71,11 +72,11 @@ def test_monais_load_returns_the_trained_network(model, workflow_type):
 
 
 @pytest.mark.parametrize("kind", ["train", "inference"])
-def test_bundles_have_the_properties_that_the_zoo_asks_for(model, kind):
-    for root in (RECIPE, model):
-        workflow = bundle.ConfigWorkflow(str(root / f"configs/{kind}.json"), workflow_type=kind)
-        workflow.initialize()
-        assert workflow.check_properties() == []
+@pytest.mark.parametrize("root", SHIPPED, ids=lambda path: path.name)
+def test_shipped_bundles_have_the_zoos_properties_and_the_network_of_their_metadata(root, kind):
+    config, offline = str(root / f"configs/{kind}.json"), {"pretrained": False} if kind == "train" else {}
+    assert bundle.create_workflow(config_file=config, workflow_type=kind, **offline).check_properties() == []
+    bundle.verify_net_in_out("network_def", str(root / "configs/metadata.json"), config)
 
 
 def test_a_trained_bundle_is_complete_and_names_no_path(model, dataset):

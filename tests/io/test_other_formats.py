@@ -175,7 +175,7 @@ def test_a_nrrd_with_no_space_needs_an_option(sitk, model, scan, mask, tmp_path)
 def test_a_missing_extra_is_named(model, tmp_path, monkeypatch, name, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     (tmp_path / name).write_bytes(bytes(200))
-    with refused(f"{name}: reading it needs {module}. Install the {extra} extra"):
+    with refused(f"{name}: needs {module}. Install the {extra} extra"):
         segment(tmp_path, model)
 
 

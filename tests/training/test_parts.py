@@ -73,3 +73,17 @@ def test_sides_are_paired_by_name_or_refused():
 def test_dice_counts_a_false_and_a_missed_organ_as_zero():
     found = dice_by_label(np.array([1, 1, 2, 0, 0]), np.array([1, 0, 0, 3, 9]), [1, 2, 3, 4])
     np.testing.assert_allclose(found, [2 / 3, 0, 0, np.nan])
+
+
+@pytest.mark.parametrize("roi_size", [(24, 24), (24, 24, 4)])
+def test_washing_out_dims_enhanced_organs_of_a_ct_and_nothing_else(roi_size):
+    torch.manual_seed(0)
+    label = torch.zeros(50, 1, *roi_size)
+    label[:, :, 8:16] = 1
+    image = (torch.where(label > 0, 200.0, -100.0) - 50) / 100
+    options = {"warp_probability": 0, "appearance_probability": 0, "washout_probability": 1}
+    scale = {"clip": [-125, 275], "mean": 50, "std": 100}
+    washed = PatchAugmentation(roi_size, **options, intensity=scale | {"hounsfield": True})(image, label)[0] * 100 + 50
+    organ = washed[:, :, 10:14]
+    assert 4 < organ.min() < 30 and organ.max() < 150 and torch.allclose(washed[:, :, :6], torch.tensor(-100.0))
+    assert torch.equal(PatchAugmentation(roi_size, **options, intensity=scale)(image, label)[0], image)
