@@ -81,17 +81,17 @@ def time_shape(shape, ready, turn):
         grouped = [*(by_group(x, dilation) for x in qkv), bias.flatten(1)]
         peer = flex(sizes[0] // dilation, len(sizes), kernel)
         calls["flex"] = with_backward(peer, grouped, by_group(grad, dilation))
-        found, _, expected = (call()[-1].flatten() for call in calls.values())
-        assert (found - expected).norm() < 0.03 * expected.norm(), "the bias gradients differ"
+        exact = with_backward(partial(ours, "tiled"), [*(x.float() for x in qkv), bias], grad.float())()[-1].flatten()
+        errors = {name: float((call()[-1].flatten() - exact).norm() / exact.norm()) for name, call in calls.items()}
     finally:
         ready.wait()
     with turn:
         seconds = median_seconds({name: repeated(call) for name, call in calls.items()}, seconds=0.15, rounds=3)
-        with torch.profiler.profile() as profile:
+        with torch.profiler.profile(acc_events=True) as profile:
             repeated(calls["triton"])()
     kernels = [event for event in profile.key_averages() if event.device_type == torch.autograd.DeviceType.CUDA]
     seconds["busy"] = sum(event.self_device_time_total for event in kernels) / 1e6
-    return {name: value / CALLS for name, value in seconds.items()}
+    return {name: value / CALLS for name, value in seconds.items()}, errors
 
 
 def copy_rate():
@@ -107,14 +107,16 @@ def main():
     rate = copy_rate()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; a copy moves {rate / 1e12:.2f} TB/s")
     print("Forward with backward in bfloat16, ms. The share is of that rate, over the call and over its kernels.")
-    for (batch, sizes, heads, _, dilation), s in zip(SHAPES, results):
+    for (batch, sizes, heads, _, dilation), (s, errors) in zip(SHAPES, results):
         # The least traffic: q, k, v and the output forward; those, the output's gradient and three gradients backward.
         floor = 12 * batch * math.prod(sizes) * heads * HEAD_DIM * 2 / rate
         times = ", ".join(f"{name} {value * 1e3:.3f}" for name, value in s.items())
         print(
             f"{batch} x {sizes}, {heads} heads, dilation {dilation}: {times}; "
             f"{min(s['tiled'], s['flex']) / s['triton']:.1f}x; {floor / s['triton']:.0%}, {floor / s['busy']:.0%}"
+            + "".join(f"; {name}'s bias gradient is off by {e:.0%}" for name, e in errors.items() if not e < 0.03)
         )
+    assert all(errors["triton"] < 0.03 for _, errors in results)
 
 
 if __name__ == "__main__":

@@ -30,9 +30,10 @@ def compute_dtype(device: torch.device, precision: str) -> torch.dtype:
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def autocast(device: torch.device, precision: str) -> torch.autocast:
+def autocast(device: torch.device, precision: str, keep_casts: bool = True) -> torch.autocast:
     dtype = compute_dtype(device, precision)
-    return torch.autocast(device.type, enabled=False) if dtype == torch.float32 else torch.autocast(device.type, dtype)
+    is_mixed = dtype != torch.float32
+    return torch.autocast(device.type, dtype if is_mixed else None, is_mixed, cache_enabled=keep_casts)
 
 
 def keep_freed_memory(largest_block: int) -> None:

@@ -54,6 +54,7 @@ TRAIN_OPTIONS = {
     "finetune": Option(None, "a trained bundle whose network and weights to start from"),
     "cache_dir": Option(None, "where to keep the preprocessed cases, and leave them for other runs"),
     "checkpoint_minutes": Option(3, "how often the run is saved for resuming"),
+    "half_weights": Option(False, "save the model in float16, at half the size"),
     "tensorboard": Option(False, "also log to TensorBoard"),
     "validations": Option(4, "how often in a run the model is validated and saved"),
     "seed": Option(0, "decides the split, the first weights and the patches"),

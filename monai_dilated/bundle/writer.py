@@ -42,6 +42,8 @@ def write_configs(config: Config, plan: Plan, folder: Path, ensemble: Sequence[s
     # Paths stay out: they name the user's machine, and MONAI would misread some.
     values = config.to_json(key for key in config.values if key != "_meta_")
     values |= dict.fromkeys(values.keys() & PATH_OPTIONS) | {"bundle_root": "."}
+    if isinstance(values["pretrained"], str) and Path(values["pretrained"]).is_file():
+        values["pretrained"] = True
     metadata = read_json(config.root / "configs/metadata.json")
     metadata |= {
         "monai_version": monai.__version__,
@@ -77,6 +79,8 @@ def _data_format(plan: Plan, planned: dict[str, Any]) -> dict[str, Any]:
     return {"inputs": {"image": shared | image}, "outputs": {"pred": shared | pred}}
 
 
-def write_weights(network: nn.Module, folder: Path) -> None:
+def write_weights(network: nn.Module, folder: Path, half: bool = False) -> None:
     with atomic_file(folder / WEIGHTS) as file:
-        torch.save({name: value.cpu() for name, value in network.state_dict().items()}, file)
+        # Buffers stay as they are: a batch norm's variance can exceed float16.
+        halved = {name for name, _ in network.named_parameters()} if half else set()
+        torch.save({name: (v.half() if name in halved else v).cpu() for name, v in network.state_dict().items()}, file)

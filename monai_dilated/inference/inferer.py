@@ -138,7 +138,7 @@ class StreamingInferer(Inferer):
                 logits = logits[:, list(self.mirrored_classes)]
             views.append(logits.flip(dims).float() if dims else logits)
         logits = views[0] if len(views) == 1 else torch.stack(views).mean(0)
-        if not logits.sum().isfinite():
+        if not logits.sum(dtype=torch.float32 if logits.dtype == torch.float16 else None).isfinite():
             raise InputError("The network's output is not a number: its weights are broken. Train or fetch it again.")
         return logits.to(place)
 

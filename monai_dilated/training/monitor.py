@@ -50,6 +50,7 @@ class Monitor:
         self.validator: CaseValidator = config["validate#evaluator"]
         self.stops, self.checkpoint_s = config["validations"], 60 * config["checkpoint_minutes"]
         self.plan, self.folder, self.card, self.shard = plan, folder, card, current_shard()
+        self.half_weights = config["half_weights"]
         self.tensorboard, self.standing, self.signal = config["tensorboard"] and not self.shard.rank, Standing(), 0
 
     @property
@@ -142,7 +143,7 @@ class Monitor:
             if not math.isnan(dice):
                 standing.best_dice, standing.dice_by_label = dice, metrics["dice"].tolist()
             if not self.shard.rank:
-                write_weights(self.trainer.network, stop)
+                write_weights(self.trainer.network, stop, self.half_weights)
         return dice
 
     def _save(self, publish: bool) -> None:

@@ -60,7 +60,7 @@ def check_options(config: Config) -> Parent | None:
     config.number("val_fraction", below=1)
     if config["fold"] not in (None, "all"):
         config.number("fold", Integral)
-    for key in ("whole_slices", "swap_sides", "tensorboard"):
+    for key in ("whole_slices", "swap_sides", "tensorboard", "half_weights"):
         config.flag(key)
     for key, (kind, fits, expected) in _LISTS.items():
         value = config[key]

@@ -15,8 +15,6 @@ from monai_dilated.errors import InputError
 from monai_dilated.shards import current_shard
 from monai_dilated.transforms.slices import crop_or_pad, slices_with_context
 
-_CROP_MARGIN = 0.2  # on each side of a patch, so that rotation and zoom find real voxels
-
 
 class PatchSampler(IterableDataset):
     """An endless stream of batches of crops, somewhat larger than the patch.
@@ -29,6 +27,8 @@ class PatchSampler(IterableDataset):
         batch_size: the crops in a batch, for each process.
         foreground_share: the share of crops that hold a chosen label, each label as often as any other.
         overhang: the share of a patch that may reach past the scan's edge.
+        margin: the share of a patch that is added on each side, so that rotation and zoom find real voxels.
+            Beyond it, they repeat the crop's edge.
     """
 
     def __init__(
@@ -40,10 +40,11 @@ class PatchSampler(IterableDataset):
         foreground_share: float = 2 / 3,
         overhang: float = 0.1,
         seed: int = 0,
+        margin: float = 0.2,
     ) -> None:
         self.data, self.roi_size, self.context_slices = data, np.array(roi_size), context_slices
         self.batch_size, self.foreground_share, self.overhang, self.seed = batch_size, foreground_share, overhang, seed
-        self.shard, self.first_step = current_shard(), 0
+        self.margin, self.shard, self.first_step = margin, current_shard(), 0
         self._held: dict[tuple[Path, str], Tensor] = {}
         self._device = torch.device("cpu")
         self.class_counts = np.sum([case.counts for case in data], axis=0) if data else np.ones(1)
@@ -96,7 +97,7 @@ class PatchSampler(IterableDataset):
         spare, overhang = case.shape[:dims] - roi, (roi * self.overhang).astype(int)
         lowest = np.maximum(np.minimum(spare // 2, 0) - overhang, place[:dims] - roi + 1)
         highest = np.minimum(np.maximum(spare // 2, spare) + overhang, place[:dims])
-        margin = (roi * _CROP_MARGIN).astype(int)
+        margin = (roi * self.margin).astype(int)
         start, size = (rng.integers(lowest, highest + 1) - margin).tolist(), (roi + 2 * margin).tolist()
         image, classes = self._open(case, "image"), self._open(case, "classes")
         if dims == 2:

@@ -60,6 +60,16 @@ def vary_gamma(images: Tensor) -> Tensor:
 EFFECTS = (blur, coarsen, add_noise, vary_brightness, vary_contrast, vary_gamma)
 
 
+def tint(images: Tensor) -> Tensor:
+    """Another light and camera: a gain for all channels, and a smaller gain and an offset for each."""
+    gains = 1.6 ** _per_item(-1, 1, images) * uniform(0.85, 1.15, *images.shape[:2], *(1,) * (images.ndim - 2)).to(
+        images
+    )
+    offsets = _per_item(-0.6, 0.6, images) + uniform(-0.3, 0.3, *gains.shape).to(images)
+    mean = images.mean(tuple(range(2, images.ndim)), keepdim=True)
+    return mean + (images - mean) * gains + offsets
+
+
 def wash_out(images: Tensor, labels: Tensor, intensity: Intensity) -> Tensor:
     """Take most of the contrast agent out of a CT: each class sinks towards a plain tissue value of its own."""
     shape = len(images), int(labels.max()) + 1

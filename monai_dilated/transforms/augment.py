@@ -10,7 +10,7 @@ from torch import Tensor
 
 from monai_dilated.bundle.plan import Intensity
 from monai_dilated.errors import InputError
-from monai_dilated.transforms.appearance import EFFECTS, uniform, wash_out
+from monai_dilated.transforms.appearance import EFFECTS, tint, uniform, wash_out
 
 
 def _chosen(count: int, probability: float) -> Tensor:
@@ -39,6 +39,7 @@ class PatchAugmentation:
         mirrored_classes: what each class becomes when left and right are mirrored; None keeps them.
         quarter_turns: also turn by multiples of 90 degrees.
         washout_probability: the share of CT patches that are made to look as if they had no contrast agent.
+        tint_probability: the share of patches whose channels change as a picture's colours do in another light.
         intensity: the fields of the plan's `Intensity`, which tell a CT and its scale.
     """
 
@@ -54,6 +55,7 @@ class PatchAugmentation:
         quarter_turns: bool = False,
         tilts: bool = False,
         washout_probability: float = 0.0,
+        tint_probability: float = 0.0,
         intensity: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(flip_axes, Sequence) or not set(flip_axes) <= set(range(len(roi_size))):
@@ -62,7 +64,7 @@ class PatchAugmentation:
         self.tilted_planes = [(0, 2), (1, 2)] if tilts and len(roi_size) == 3 else []
         self.warp_probability, self.appearance_probability = warp_probability, appearance_probability
         self.flip_axes, self.mirrored_classes, self.quarter_turns = flip_axes, mirrored_classes, quarter_turns
-        self.intensity = Intensity(**intensity or {})
+        self.intensity, self.tint_probability = Intensity(**intensity or {}), tint_probability
         self.washout_probability = washout_probability * self.intensity.hounsfield
 
     def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,8 +75,10 @@ class PatchAugmentation:
                 images[some], labels[some] = images[some].flip(2 + axis), self._mirrored(labels[some], axis)
         if len(some := _chosen(len(images), self.washout_probability)):
             images[some] = wash_out(images[some], labels[some], self.intensity)
-        for effect in EFFECTS:
-            if len(some := _chosen(len(images), self.appearance_probability)):
+        for effect, probability in (
+            {tint: self.tint_probability} | dict.fromkeys(EFFECTS, self.appearance_probability)
+        ).items():
+            if len(some := _chosen(len(images), probability)):
                 images[some] = effect(images[some])
         return images, labels
 

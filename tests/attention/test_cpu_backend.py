@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from monai_dilated import neighborhood_attention
-from tests.attention.test_operator import output_and_gradients, tensors
+from tests.attention.cases import output_and_gradients, tensors
 from tests.helpers import ROOT, python
 
 SMALL_CALL = """
@@ -98,7 +98,7 @@ def test_eight_lanes_match_brute_force_with_avx2(tmp_path):
     script = """
 import torch
 from monai_dilated.attention.cpu import kernels
-from tests.attention.test_operator import assert_matches_brute_force, random_case
+from tests.attention.cases import assert_matches_brute_force, random_case
 for seed in range(24):
     assert_matches_brute_force(*random_case(seed), "cpu")
 assert_matches_brute_force(*random_case(1), "cpu", torch.bfloat16, 2**-8)

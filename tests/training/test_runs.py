@@ -117,7 +117,7 @@ def test_scans_of_two_channels_that_are_not_ct(run, data, tmp_path):
         for channel, values in enumerate([voxels(image) + 1100, 700 - voxels(image)]):
             save(with_voxels(image, values), path.with_name(path.name.replace(".nii", f"_000{channel}.nii")))
         path.unlink()
-    folder = run(epochs=15)
+    folder = run(epochs=30)
     (path,) = segment(data / "imagesTs", folder, tmp_path / "out")
     assert plan(folder)["channels"] == 2 and dice(voxels(path), voxels(data / "labelsTs" / path.name), [1])[0] > 0.8
 
@@ -296,3 +296,9 @@ def test_the_curve_reaches_tensorboard(run):
     assert [
         event.step for event in events.EventAccumulator(str(folder / "training/tensorboard")).Reload().Scalars("loss")
     ] == [1, 6, 12]
+
+
+def test_half_weights_are_half_the_size_and_segment(run, scan):
+    full, half = run("full"), run("half", half_weights=True)
+    torch.testing.assert_close({name: value.half() for name, value in weights(full).items()}, weights(half))
+    assert np.mean(voxels(segment(scan, half)) == voxels(segment(scan, full))) > 0.98
