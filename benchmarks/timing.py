@@ -21,14 +21,14 @@ def median_seconds(jobs, seconds=2.0, rounds=5):
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def matmul_gflops(size=2048):
-    """The rate of a large float32 matrix product: by `torch.mm`, and as a 1x1 convolution, which can be faster."""
-    a, b, out = torch.randn(3, size, size)
+def matmul_gflops(size=2048, dtype=torch.float32):
+    """The rate of a large matrix product: by `torch.mm`, and as a 1x1 convolution, which can be faster."""
+    a, b, out = torch.randn(3, size, size).to(dtype)
     picture, weight = a.view(1, -1, 32, size).permute(0, 3, 1, 2), b.view(size, size, 1, 1)
     jobs = {"torch.mm": lambda: torch.mm(a, b, out=out), "1x1 convolution": lambda: torch.conv2d(picture, weight)}
     rates = {name: 2 * size**3 / seconds / 1e9 for name, seconds in median_seconds(jobs).items()}
     listed = ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items())
-    print(f"float32 matrix product on {torch.get_num_threads()} threads, in GFLOP/s: {listed}")
+    print(f"{dtype} matrix product on {torch.get_num_threads()} threads, in GFLOP/s: {listed}")
     return rates
 
 

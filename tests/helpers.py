@@ -64,3 +64,29 @@ def write_pictures(scans, labels, seeds, label_ending=".png"):
         colours = np.where(blot[..., None], (90, 60, 50), (220, 170, 150)) + rng.normal(0, 8, (*blot.shape, 3))
         Image.fromarray(colours.clip(0, 255).astype(np.uint8)).save(scans / f"ISIC_{seed:07}.jpg")
         Image.fromarray(blot.astype(np.uint8) * 255).save(labels / f"ISIC_{seed:07}{label_ending}")
+
+
+def write_dicom_series(scan, folder, number=1, slices=range(24), tilt=0.0, **tags):
+    """As a scanner does: rows run backwards and columns to the left. File names are shuffled."""
+    import pydicom
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lps, uid = scan.slicer[::-1, ::-1], pydicom.uid.generate_uid()
+    for name, z in enumerate(np.random.default_rng(0).permutation(slices)):
+        item = pydicom.Dataset()
+        item.SOPClassUID, item.SOPInstanceUID = pydicom.uid.CTImageStorage, pydicom.uid.generate_uid()
+        item.SeriesInstanceUID, item.SeriesNumber, item.PatientName, item.PatientID = (
+            uid,
+            number,
+            "Doe^Jane",
+            "X4711",
+        )
+        position = nib.affines.apply_affine(lps.affine, (0, 0, z)) * (-1, -1, 1)
+        item.ImagePositionPatient = position.round(4).tolist()
+        item.ImageOrientationPatient = np.round([1, 0, 0, 0, np.cos(tilt), -np.sin(tilt)], 6).tolist()
+        item.PixelSpacing = [round(float(step), 6) for step in scan.header.get_zooms()[1::-1]]
+        item.RescaleSlope, item.RescaleIntercept = 1, -2000
+        item.set_pixel_data(np.ascontiguousarray(voxels(lps)[..., z].T + 2000).astype(np.uint16), "MONOCHROME2", 16)
+        item.update(tags)
+        item.save_as(folder / f"S{number}I{name}", enforce_file_format=True)
+    return folder

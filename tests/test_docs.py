@@ -6,6 +6,7 @@ Training is shrunk to one epoch of a tiny network. The capitalised names stand f
 import re
 import shlex
 import shutil
+from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise
 
@@ -34,20 +35,22 @@ def folder(dataset, model, tmp_path, monkeypatch):
         shutil.copytree(source, tmp_path / name)
     shutil.copy(next(places["SCANS"].iterdir()), tmp_path / "ct.nii.gz")
     write_pictures(tmp_path / "ISIC/imagesTr", tmp_path / "ISIC/labelsTr", range(3))
+    write_pictures(tmp_path / "PICTURES", tmp_path / "OUTLINES", [3])
     (tmp_path / "bundles").symlink_to(BUNDLES)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 def run_command(words, folder):
-    if any(word.endswith(("train", "train.json", "3d.json']")) for word in words):
+    if any(word.endswith(("train", "train.json")) for word in words):
         small = SMALL if "stc_unet" in " ".join(words) or "--finetune" in words else SMALL | SMALL_NETWORK
         words += [f"--{key}={value}" for key, value in small.items()]
     for option, value in pairwise(words):
         if option in ("-o", "--output_dir"):
             shutil.rmtree(folder / value, ignore_errors=True)
     if words[0] == "monai-dilated":
-        main(words[1:])
+        with pytest.raises(SystemExit, match="0") if "--help" in words else nullcontext():
+            main(words[1:])
     else:
         launcher = {"python": [], "torchrun": ["-m", "torch.distributed.run", "--standalone"]}[words[0]]
         python(*launcher, *words[1:], cwd=folder)

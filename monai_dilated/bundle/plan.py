@@ -8,6 +8,7 @@ from monai_dilated.errors import InputError
 from monai_dilated.io.scan import show_shape
 
 FORMAT_VERSION = 1
+EIGHT_BITS = (0, 255)
 
 
 @dataclass(frozen=True)

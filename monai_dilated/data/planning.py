@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monai_dilated.bundle.plan import Intensity, Label, Plan
+from monai_dilated.bundle.plan import EIGHT_BITS, Intensity, Label, Plan
 from monai_dilated.data.audit import CaseSummary, is_ct
 from monai_dilated.data.description import Description
 from monai_dilated.errors import InputError
@@ -29,13 +29,16 @@ class Choices:
 
 
 def derive_plan(summaries: Sequence[CaseSummary], description: Description, choices: Choices) -> Plan:
-    labels = _labels(summaries, description.label_names, choices)
+    labels, clip = _labels(summaries, description.label_names, choices), choices.clip
+    pictures = summaries[0].case.image.format == "picture"
+    if clip is None and all(summary.channels == 3 for summary in summaries) and pictures:
+        clip = EIGHT_BITS  # scaled by itself, a photograph of plain skin would be all noise
     return Plan(
         channels=max(summary.channels for summary in summaries),
         spacing_mm=tuple(choices.spacing_mm or _spacing(summaries, choices)),
-        intensity=_intensity(summaries, is_ct(summaries, description), choices.clip),
+        intensity=_intensity(summaries, is_ct(summaries, description), clip),
         labels=labels,
-        pictures=summaries[0].case.image.format == "picture",
+        pictures=pictures,
         ignore_label=description.ignore_label,
     )
 

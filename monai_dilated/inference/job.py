@@ -28,6 +28,7 @@ from monai_dilated.io.nifti import nifti_like, scan_of_image
 from monai_dilated.io.records import PREVIEW, PROBABILITIES, digest
 from monai_dilated.io.search import find_sources, source_of
 from monai_dilated.io.sources import Source
+from monai_dilated.layers.linear import Linear
 from monai_dilated.runtime import compute_dtype
 from monai_dilated.shards import own_shard
 
@@ -102,6 +103,10 @@ def _is_of_another_model(config: Config) -> bool:
 def _evaluator(config: Config, members: Sequence[Config]) -> CohortEvaluator:
     evaluator = config["evaluator"]
     evaluator.network = load_network(members).to(config.device())
+    dtype = compute_dtype(config.device(), getattr(evaluator.inferer, "precision", "float32"))
+    for module in evaluator.network.modules():
+        if isinstance(module, Linear):  # autocast would convert these for every batch anew
+            module.to(dtype)
     return evaluator
 
 

@@ -16,11 +16,12 @@ class CoordinateAttention(nn.Module):
         self.gates = nn.ModuleList(nn.Conv1d(hidden, channels, 1) for _ in range(spatial_dims))
 
     def forward(self, x: Tensor) -> Tensor:
-        space = range(2, x.ndim)
-        profiles = [x.mean([other for other in space if other != axis]) for axis in space]
-        joined = torch.cat(profiles, dim=2).unflatten(2, (-1, *(1,) * (len(space) - 1)))
+        # With channels last in shape too, the gradients of the averages keep that layout.
+        tokens, space = x.movedim(1, -1), range(1, x.ndim - 1)
+        profiles = [tokens.mean([other for other in space if other != axis]) for axis in space]
+        joined = torch.cat(profiles, dim=1).transpose(1, 2).unflatten(2, (-1, *(1,) * (len(space) - 1)))
         parts = self.shared(joined).flatten(2).split(list(x.shape[2:]), dim=2)
         for axis, gate, part in zip(space, self.gates, parts):
-            weights = gate(part).sigmoid().transpose(1, 2).contiguous().transpose(1, 2)  # channels last, like x
-            x = x * weights.view(*x.shape[:2], *(-1 if other == axis else 1 for other in space))
-        return x
+            weights = gate(part).sigmoid().transpose(1, 2).contiguous()
+            tokens = tokens * weights.view(x.shape[0], *(-1 if other == axis else 1 for other in space), x.shape[1])
+        return tokens.movedim(-1, 1)

@@ -23,9 +23,11 @@ class SelectiveKernel(nn.Module):
         self.fuse, self.select = nn.Linear(channels, compact_dim), nn.Linear(compact_dim, len(KERNELS) * channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        branches, space = [branch(x) for branch in self.branches], tuple(range(2, x.ndim))
+        # With channels last in shape too, the gradients of the averages keep that layout.
+        branches, space = [branch(x).movedim(1, -1) for branch in self.branches], tuple(range(1, x.ndim - 1))
         average = torch.stack([branch.mean(space) for branch in branches]).sum(0)  # the mean of their sum
         choice = self.select(self.fuse(average).relu()).unflatten(1, (len(KERNELS), -1)).softmax(1)
+        tokens = x.movedim(1, -1)
         for branch, weight in zip(branches, choice.to(x.dtype).unbind(1)):
-            x = torch.addcmul(x, branch, weight.view(*weight.shape, *(1,) * len(space)))
-        return x
+            tokens = torch.addcmul(tokens, branch, weight.unflatten(1, (*(1,) * len(space), -1)))
+        return tokens.movedim(-1, 1)

@@ -6,7 +6,7 @@ from monai.networks.layers import DropPath
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from monai_dilated.layers.linear import Linear
+from monai_dilated.layers.linear import Linear, linear
 
 
 def check_heads(dim: int, num_heads: int) -> None:
@@ -20,6 +20,10 @@ class Mlp(nn.Module):
         self.fc1, self.act, self.fc2 = Linear(dim, hidden), nn.GELU(), Linear(hidden, dim)
 
     def forward(self, x: Tensor) -> Tensor:
+        # Fused only if nothing watches the two modules, and no tool, such as an adapter, has replaced one.
+        is_plain = type(self.fc1) is Linear and type(self.act) is nn.GELU
+        if is_plain and not (self.fc1._forward_hooks or self.fc1._forward_pre_hooks or self.act._forward_hooks):
+            return self.fc2(linear(x, self.fc1.weight, self.fc1.bias, gelu=True))
         return self.fc2(self.act(self.fc1(x)))
 
 

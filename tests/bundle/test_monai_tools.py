@@ -2,6 +2,9 @@
 
 import copy
 import json
+import os
+from pathlib import Path
+from urllib.request import urlretrieve
 
 import numpy as np
 import pytest
@@ -85,3 +88,15 @@ def test_a_trained_bundle_is_complete_and_names_no_path(model, dataset):
     assert not any(str(dataset.parent).encode() in (model / name).read_bytes() for name in files)
     config = json.loads((model / "configs/inference.json").read_text())
     assert config["network_def"]["feature_size"] == 32 and config["inferer"]["label_ids"] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_metadata_follows_monais_schema(model, tmp_path):
+    schema = Path(os.environ.get("MONAI_SCHEMA", tmp_path / "schema.json"))
+    if not schema.exists():
+        try:
+            urlretrieve(json.loads((model / "configs/metadata.json").read_text())["schema"], schema)
+        except OSError:
+            pytest.skip("MONAI's schema cannot be downloaded, and MONAI_SCHEMA names no copy")
+    for root in (*SHIPPED, model):
+        bundle.verify_metadata(meta_file=str(root / "configs/metadata.json"), filepath=str(schema))

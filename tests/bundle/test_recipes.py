@@ -99,6 +99,10 @@ def test_pictures_are_learned_and_come_back_at_their_own_size(isic, tmp_path):
         assert Image.open(path).size == Image.open(scans / f"{path.stem}.jpg").size
     summary = evaluate(tmp_path / "masks", isic / "ISIC2018_Task1_Test_GroundTruth", tmp_path / "results")["summary"]
     assert summary[-1]["dice"] > 0.85
+    grey = np.asarray(Image.open(scans / "ISIC_0000014.jpg").convert("L"))
+    for name, pixels in {"8.png": grey, "16.png": grey.astype(np.uint16) * 257}.items():
+        Image.fromarray(pixels).save(tmp_path / name)
+    assert np.array_equal(*(voxels(segment(tmp_path / name, run)) for name in ("8.png", "16.png")))
     assert len(json.loads((run / "training/split.json").read_text())["validation"]) == 2
 
 

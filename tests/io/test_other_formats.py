@@ -3,6 +3,7 @@
 import gzip
 import json
 import sys
+from functools import partial
 
 import nibabel as nib
 import numpy as np
@@ -13,7 +14,7 @@ from monai_dilated import segment, train
 from monai_dilated.demo import SMALL_RECIPE
 from monai_dilated.io.search import find_sources, source_of
 from monai_dilated.io.sources import read_scan
-from tests.helpers import dice, refused, shared_data, voxels
+from tests.helpers import dice, refused, shared_data, voxels, write_dicom_series
 
 
 @pytest.fixture
@@ -28,31 +29,7 @@ def sitk():
 
 @pytest.fixture
 def write_series(pydicom, scan):
-    """Writes `scan` as a scanner does: rows run backwards and columns to the left. File names are shuffled."""
-
-    def write(folder, number=1, slices=range(24), tilt=0.0, **tags):
-        folder.mkdir(parents=True, exist_ok=True)
-        lps, uid = scan.slicer[::-1, ::-1], pydicom.uid.generate_uid()
-        for name, z in enumerate(np.random.default_rng(0).permutation(slices)):
-            item = pydicom.Dataset()
-            item.SOPClassUID, item.SOPInstanceUID = pydicom.uid.CTImageStorage, pydicom.uid.generate_uid()
-            item.SeriesInstanceUID, item.SeriesNumber, item.PatientName, item.PatientID = (
-                uid,
-                number,
-                "Doe^Jane",
-                "X4711",
-            )
-            position = nib.affines.apply_affine(lps.affine, (0, 0, z)) * (-1, -1, 1)
-            item.ImagePositionPatient = position.round(4).tolist()
-            item.ImageOrientationPatient = np.round([1, 0, 0, 0, np.cos(tilt), -np.sin(tilt)], 6).tolist()
-            item.PixelSpacing = [round(float(step), 6) for step in scan.header.get_zooms()[1::-1]]
-            item.RescaleSlope, item.RescaleIntercept = 1, -2000
-            item.set_pixel_data(np.ascontiguousarray(voxels(lps)[..., z].T + 2000).astype(np.uint16), "MONOCHROME2", 16)
-            item.update(tags)
-            item.save_as(folder / f"S{number}I{name}", enforce_file_format=True)
-        return folder
-
-    return write
+    return partial(write_dicom_series, scan)
 
 
 def upright(path):

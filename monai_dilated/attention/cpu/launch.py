@@ -8,6 +8,7 @@ the cores. Numba's own thread pools are never started; they change torch's threa
 import ctypes
 import hashlib
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core import event
 
 # `_nrt=False`: kernels allocate nothing, so they can do without reference counts.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -38,11 +40,26 @@ def kernel(function: Callable) -> Any:
         return numba.njit(**_OPTIONS)(function)
 
 
+class _Notice(event.Listener):
+    """Numba tells of a compilation, but not of a kernel that it finds on disk."""
+
+    def __init__(self, name: str) -> None:
+        self.text = f"Compiling the attention kernel ({name}) for this processor. It takes a few seconds, once.\n"
+
+    def on_start(self, _: event.Event) -> None:
+        print(self.text, end="", file=sys.stderr, flush=True)
+        self.text = ""
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
 def launch(function: Any, items: int, arguments: Callable[[], tuple]) -> None:
     """Run a kernel over `items` on torch's number of threads. Each thread calls `arguments` for its own scratch."""
     counter = np.zeros(1, np.int64)
     if not function.signatures:  # compile here, where Ctrl-C works
-        function(counter.copy(), 0, *arguments())
+        with event.install_listener("numba:compile", _Notice(function.__name__)):
+            function(counter.copy(), 0, *arguments())
 
     def work() -> None:
         function(counter, items, *arguments())
