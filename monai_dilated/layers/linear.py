@@ -18,8 +18,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = F
     if not is_eager_cpu or x.numel() < x.shape[-1] * _FEWEST_TOKENS.get(dtype, torch.inf):
         out = F.linear(x, weight, bias)
     elif _FUSES[dtype] and not torch.is_grad_enabled():  # oneDNN's own product has no gradient in torch
-        x, weight, bias = x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], "none")
+        dense = (None if t is None else t.to(dtype).contiguous() for t in (x, weight, bias))  # it ignores strides
+        return torch.ops.mkldnn._linear_pointwise(*dense, "gelu" if gelu else "none", [], "none")
     else:
         picture = x.reshape(1, -1, *x.shape[-2:]).permute(0, 3, 1, 2)
         out = F.conv2d(picture, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
