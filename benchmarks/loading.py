@@ -22,7 +22,8 @@ from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.model import find_config
 from monai_dilated.data.cache import CaseCache
 from monai_dilated.runtime import TRAINING_BLOCK, compute_dtype, keep_freed_memory
-from monai_dilated.training.preparation import check_options, prepare
+from monai_dilated.training.checks import check_options
+from monai_dilated.training.preparation import prepare
 
 KEYS, BATCHES = ("image", "label"), 20
 

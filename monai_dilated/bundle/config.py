@@ -34,6 +34,13 @@ def references(value: Any) -> set[str]:
     return found
 
 
+def with_referred(entries: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """`entries`, and from `values` all that they refer to, directly or not."""
+    while missing := references(entries) - entries.keys():
+        entries = entries | {key: values[key] for key in sorted(missing)}
+    return entries
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
@@ -136,10 +143,8 @@ class Config:
 
     def with_references(self, keys: Iterable[str]) -> dict[str, Any]:
         """These entries and all that they refer to, as JSON."""
-        found = set(keys)
-        while missing := references([self.values[key] for key in found]) - found:
-            found |= missing
-        return self.to_json(sorted(found - {"bundle_root"}))
+        found = with_referred({key: self.values[key] for key in keys}, self.values)
+        return self.to_json(sorted(found.keys() - {"bundle_root"}))
 
     def copy(self) -> "Config":
         return Config(self.values, self.folder)

@@ -10,7 +10,7 @@ import torch
 from monai.bundle import ConfigParser
 from torch import nn
 
-from monai_dilated.bundle.config import Config, map_strings, read_json, references
+from monai_dilated.bundle.config import Config, map_strings, read_json, references, with_referred
 from monai_dilated.bundle.model import INFERENCE_ENTRIES, PLAN, WEIGHTS
 from monai_dilated.bundle.options import PATH_OPTIONS
 from monai_dilated.bundle.plan import Plan
@@ -32,9 +32,7 @@ def inference_config(values: dict[str, Any], template: dict[str, Any]) -> dict[s
     }
     result = template | {key: map_strings(values[key], literal) for key in INFERENCE_ENTRIES}
     result["imports"] = list(dict.fromkeys([*template["imports"], *values["imports"]]))
-    while missing := references(result) - result.keys():  # what a user's `$` expression needs
-        result |= {key: values[key] for key in missing}
-    return result
+    return with_referred(result, values)  # what a user's `$` expression needs
 
 
 def write_configs(config: Config, plan: Plan, folder: Path, ensemble: Sequence[str] = ()) -> None:

@@ -11,7 +11,8 @@ from monai_dilated.data.cases import Case
 from monai_dilated.data.pairing import IMAGE_WORDS, LABEL_WORDS, is_label_name, pair_by_name
 from monai_dilated.errors import InputError
 from monai_dilated.io.challenges import is_kits19_test, isic_folders
-from monai_dilated.io.search import find_sources, join_channels
+from monai_dilated.io.naming import join_channels
+from monai_dilated.io.search import find_sources
 from monai_dilated.io.sources import Source
 
 SPLIT_WORDS = {

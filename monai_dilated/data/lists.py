@@ -11,7 +11,8 @@ from monai_dilated.data.cases import Case
 from monai_dilated.data.description import lower_keys
 from monai_dilated.data.layouts import SPLIT_WORDS, Listing, list_folder
 from monai_dilated.errors import InputError, describe
-from monai_dilated.io.search import source_of, tell_apart
+from monai_dilated.io.naming import tell_apart
+from monai_dilated.io.search import source_of
 from monai_dilated.io.sources import Source
 from monai_dilated.io.tables import column_name, folded, listed_path, read_csv
 

@@ -28,10 +28,12 @@ from monai_dilated.io.records import digest
 from monai_dilated.io.search import source_of
 from monai_dilated.shards import current_shard, own_shard
 from monai_dilated.training.card import ensemble_card, model_card
+from monai_dilated.training.checks import check_options
 from monai_dilated.training.finetune import Parent
 from monai_dilated.training.folder import RunFolder
 from monai_dilated.training.monitor import Monitor
-from monai_dilated.training.preparation import apply_planned, check_options, describe_plan, prepare
+from monai_dilated.training.planned import apply_planned
+from monai_dilated.training.preparation import describe_plan, prepare
 from monai_dilated.training.schedule import Budget
 
 DEFAULT_EPOCHS = 100

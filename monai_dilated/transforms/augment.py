@@ -91,7 +91,7 @@ class PatchAugmentation:
             matrices = matrices @ _rotations(dims, plane, uniform(-self.rotate, self.rotate, count) * warped)
         matrices *= self.zoom ** (uniform(-1, 1, count) * warped)[:, None, None]
 
-        middle = (..., *(slice((old - n) // 2, (old + n) // 2) for old, n in zip(crop, self.roi_size)))
+        middle: Any = (..., *(slice((old - n) // 2, (old + n) // 2) for old, n in zip(crop, self.roi_size)))
         images, classes = crops[middle].to(torch.float32, copy=True), labels[middle].to(torch.int64, copy=True)
         if len(some := (warped | (turns > 0)).nonzero()[:, 0]):
             grid = self._grid(matrices[some].to(crops.device), crop)
