@@ -8,7 +8,6 @@ from monai_dilated.errors import InputError
 from monai_dilated.io.scan import show_shape
 
 FORMAT_VERSION = 1
-EIGHT_BITS = (0, 255)
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,7 @@ class Intensity:
     mean: float = 0.0
     std: float = 1.0
     hounsfield: bool = False  # whether scans must be in Hounsfield units
+    least_std: float = 0.0  # for colour pictures, in steps of 8 bits: one with less contrast is not stretched
 
     def __str__(self) -> str:
         return "clipped to {:g}..{:g} and standardised".format(*self.clip) if self.clip else "standardised scan by scan"

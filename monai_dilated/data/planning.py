@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monai_dilated.bundle.plan import EIGHT_BITS, Intensity, Label, Plan
+from monai_dilated.bundle.plan import Intensity, Label, Plan
 from monai_dilated.data.audit import CaseSummary, is_ct
 from monai_dilated.data.description import Description
 from monai_dilated.errors import InputError
@@ -14,6 +14,7 @@ from monai_dilated.errors import InputError
 _SLICE, _VOLUME = 224, 96**3  # the largest patches that are planned: an edge in 2D, voxels in 3D
 _SMALL_VOLUME = 64  # up to this edge, three halvings are enough
 _MUCH_COARSER = 3
+_PHOTOGRAPH_STD = 40.0  # stretched to full contrast, a photograph of nearly plain skin would be all noise
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,15 @@ class Choices:
 
 
 def derive_plan(summaries: Sequence[CaseSummary], description: Description, choices: Choices) -> Plan:
-    labels, clip = _labels(summaries, description.label_names, choices), choices.clip
+    labels = _labels(summaries, description.label_names, choices)
     pictures = summaries[0].case.image.format == "picture"
-    if clip is None and all(summary.channels == 3 for summary in summaries) and pictures:
-        clip = EIGHT_BITS  # scaled by itself, a photograph of plain skin would be all noise
+    intensity = _intensity(summaries, is_ct(summaries, description), choices.clip)
+    if pictures and not intensity.clip and all(summary.channels == 3 for summary in summaries):
+        intensity = Intensity(least_std=_PHOTOGRAPH_STD)
     return Plan(
         channels=max(summary.channels for summary in summaries),
         spacing_mm=tuple(choices.spacing_mm or _spacing(summaries, choices)),
-        intensity=_intensity(summaries, is_ct(summaries, description), clip),
+        intensity=intensity,
         labels=labels,
         pictures=pictures,
         ignore_label=description.ignore_label,

@@ -65,7 +65,7 @@ def tint(images: Tensor) -> Tensor:
     gains = 1.6 ** _per_item(-1, 1, images) * uniform(0.85, 1.15, *images.shape[:2], *(1,) * (images.ndim - 2)).to(
         images
     )
-    offsets = _per_item(-0.6, 0.6, images) + uniform(-0.3, 0.3, *gains.shape).to(images)
+    offsets = _per_item(-0.3, 0.3, images) + uniform(-0.1, 0.1, *gains.shape).to(images)
     mean = images.mean(tuple(range(2, images.ndim)), keepdim=True)
     return mean + (images - mean) * gains + offsets
 

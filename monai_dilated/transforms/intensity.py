@@ -48,4 +48,4 @@ class Scaler:
         if self.intensity.clip:
             return image.sub_(self.intensity.mean).div_(self.intensity.std)
         std, mean = torch.std_mean(image, correction=0)
-        return image.sub_(mean).div_(std if std > 0 else 1)
+        return image.sub_(mean).div_(max(float(std), self.intensity.least_std) or 1)

@@ -13,7 +13,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 from torch import Tensor
 
-from monai_dilated.bundle.plan import EIGHT_BITS, Intensity
+from monai_dilated.bundle.plan import Intensity
 from monai_dilated.errors import InputError
 from monai_dilated.io.scan import LPS_TO_RAS, Scan, check_affine, check_orientation, show_shape
 from monai_dilated.io.search import source_of
@@ -137,14 +137,7 @@ class ToNetworkGridd(MapTransform):
         if bool(image.meta.get("is_picture", self.pictures)) != self.pictures:
             found, wanted = ("volume", "pictures") if self.pictures else ("picture", "volumes")
             raise InputError(f"{name}: is a {found}, and this model was trained on {wanted}. Use another model.")
-        if (
-            self.pictures
-            and tuple(self.intensity.clip or ()) == EIGHT_BITS
-            and voxels.dtype != np.uint8
-            and voxels.max() > 255
-        ):
-            if voxels.dtype != np.uint16:
-                raise InputError(f"{name}: has values above 255, and this model takes 8 or 16 bits. Save it as a PNG.")
+        if self.intensity.least_std and voxels.dtype == np.uint16:
             voxels = voxels / np.float32(257)
         if self.pictures and {len(voxels), self.channels} == {1, 3}:
             voxels = voxels.repeat(3, 0) if self.channels == 3 else np.tensordot([0.299, 0.587, 0.114], voxels, 1)[None]
