@@ -2,7 +2,7 @@
 
     python benchmarks/cohort.py MODEL CT outside | scaling | peers
 
-MODEL is a trained dilated_unet_synapse bundle. CT is any abdominal scan in Hounsfield units: it is resampled to
+MODEL is abdomen_ct, or another trained bundle. CT is any abdominal scan in Hounsfield units: it is resampled to
 512x512x150 voxels of 0.75x0.75x3 mm, with noise so that it compresses like a real one. `peers` needs nnunetv2.
 """
 

@@ -71,7 +71,7 @@ def write_dicom_series(scan, folder, number=1, slices=range(24), tilt=0.0, **tag
     import pydicom
 
     folder.mkdir(parents=True, exist_ok=True)
-    lps, uid = scan.slicer[::-1, ::-1], pydicom.uid.generate_uid()
+    lps, uid = scan.as_reoriented([[0, -1], [1, -1], [2, 1]]), pydicom.uid.generate_uid()
     for name, z in enumerate(np.random.default_rng(0).permutation(slices)):
         item = pydicom.Dataset()
         item.SOPClassUID, item.SOPInstanceUID = pydicom.uid.CTImageStorage, pydicom.uid.generate_uid()

@@ -1,6 +1,7 @@
 """Finding the labelled cases of a data set: from a CSV file, a MONAI datalist, or its folders."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -39,13 +40,21 @@ def list_cases(path: Path) -> Listing:
 def _with_patients(listing: Listing, table: Path) -> Listing:
     """A table in the folder may tell whose each scan is. Left unread, one patient could land in two splits."""
     rows = read_csv(table, ("image", "patient"), required=False) if table.is_file() else []
-    patients = {
-        listed_path(table.parent, row["image"]).resolve(): folded(row["patient"])
-        for row in rows
-        if row["image"] and row["patient"]
-    }
-    listing.cases = [replace(case, patient=patients.get(case.image.files[0].resolve())) for case in listing.cases]
-    listing.tests = [(source, patients.get(source.files[0].resolve())) for source, _ in listing.tests]
+    scans = [*(case.image for case in listing.cases), *(source for source, _ in listing.tests)]
+    by_path, by_name = {file.resolve(): scan for scan in scans for file in scan.files}, defaultdict(set)
+    for scan in scans:
+        for name in (scan.name, scan.files[0].name):
+            by_name[folded(name)].add(scan)
+    patients: dict[Source, str] = {}
+    for image, patient in ((row["image"], folded(row["patient"])) for row in rows if row["image"] and row["patient"]):
+        path = listed_path(table.parent, image).resolve()
+        found = [by_path[path]] if path in by_path else list(by_name[folded(image)])
+        if len(found) != 1:
+            listing.problems.append(f"{table}: {image!r} is not one of the scans. Write its path from this folder.")
+        elif patients.setdefault(found[0], patient) != patient:
+            listing.problems.append(f"{table}: gives {image!r} two patients. Keep one row for each scan.")
+    listing.cases = [replace(case, patient=patients.get(case.image)) for case in listing.cases]
+    listing.tests = [(source, patients.get(source)) for source, _ in listing.tests]
     return listing
 
 

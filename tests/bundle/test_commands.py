@@ -96,12 +96,14 @@ def test_the_command_names_bad_input(model, tmp_path, monkeypatch, arguments, ca
 def test_from_the_wheel_the_demo_runs_and_monais_tools_agree_with_it(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build"))
-    python("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, source)
+    python("-m", "build", "--no-isolation", "--outdir", tmp_path, source)  # an sdist, and a wheel from that
     python("-m", "pip", "install", "--no-deps", "--target", site, next(tmp_path.glob("*.whl")))
     shutil.rmtree(source)
     options = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}}
     where = "import monai_dilated.bundles as b; print(b.__file__)"
     assert python("-c", where, **options).stdout.startswith(str(site))
+    shipped = [path.relative_to(ROOT) for path in (ROOT / "bundles").glob("*/**/*") if path.is_file()]
+    assert all((site / "monai_dilated" / path).is_file() for path in [*shipped, "py.typed"] if "cache" not in str(path))
     printed = python(site / "bin/monai-dilated", "demo", "-o", "demo", **options).stdout
     assert float(printed.split("Mean Dice on an unseen phantom:")[1].split()[0]) > 0.85
 

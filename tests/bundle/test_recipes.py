@@ -136,3 +136,9 @@ def test_a_table_in_the_folder_keeps_a_patient_out_of_two_splits(tmp_path, separ
     (tmp_path / "cases.csv").write_text(table.replace(",", separator))
     with refused("are of one patient"):
         check(tmp_path, RECIPE)
+    (tmp_path / "cases.csv").write_text("image,patient\nISIC_0000001,p\nISIC_0000003.jpg,p\n")
+    with refused("are of one patient"):
+        check(tmp_path, RECIPE)
+    (tmp_path / "cases.csv").write_text("image,patient\nISIC_1,p\n")
+    with refused("'ISIC_1' is not one of the scans"):
+        check(tmp_path, RECIPE)

@@ -10,7 +10,7 @@ from monai import bundle
 from monai_dilated import export, segment, train
 from monai_dilated.cli import main
 from tests.bundle.test_monai_tools import parts
-from tests.helpers import ROOT, python, refused, save, voxels
+from tests.helpers import BUNDLES, ROOT, python, refused, save, shared_data, voxels
 
 pytest.importorskip("onnxscript", reason="the export extra is not installed")
 pytest.importorskip("onnxruntime", reason="the dev extra is not installed")
@@ -40,7 +40,7 @@ def export_by_monai(run, folder, shape):
     files = {"config_file": str(run / "configs/inference.json"), "meta_file": str(run / "configs/metadata.json")}
     files |= {"net_id": "network_def", "ckpt_file": str(run / "models/model.pt"), "use_trace": True}
     bundle.ckpt_export(filepath=str(folder / "model.ts"), **files)
-    any_batch = {"input_names": ["image"], "dynamic_axes": {"image": [0]}}
+    any_batch = {"dynamo": True, "input_names": ["image"], "dynamic_axes": {"image": [0]}}
     bundle.onnx_export(filepath=str(folder / "monai.onnx"), converter_kwargs=any_batch, input_shape=shape, **files)
     return ["model.ts", "monai.onnx"]
 
@@ -84,3 +84,18 @@ def test_a_trace_gives_the_mask_through_the_inferer_and_refuses_another_size(mod
         traced(torch.zeros(1, 3, 64, 96))
     with pytest.raises(NotImplementedError, match="use_trace"):
         torch.jit.script(network)
+
+
+@pytest.mark.slow
+def test_the_exported_abdomen_model_gives_eagers_mask_of_a_real_ct(tmp_path):
+    path, run = shared_data("formats/ct/abdomen_3mm_short.nii.gz"), BUNDLES / "abdomen_ct"
+    network, preprocessing, inferer, _ = parts(run, precision="float32")
+    image, patches = preprocessing({"image": path})["image"][None], []
+    inferer.stretch = 0
+    expected = inferer(image, lambda batch: patches.append(batch) or network(batch))
+    export(run, tmp_path / "model.onnx")
+    names = ["model.onnx", *export_by_monai(run, tmp_path, [2, *patches[0].shape[1:]])]
+    for logits in logits_elsewhere(torch.cat(patches).contiguous(), names, tmp_path):
+        batches = iter(logits.split([len(batch) for batch in patches]))
+        found = inferer(image, lambda _, batches=batches: next(batches))
+        assert len(expected.unique()) > 5 and (found != expected).sum() <= 2  # of 370,000: ties in the last bit

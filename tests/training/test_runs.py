@@ -155,7 +155,7 @@ BAD_DATA = {
     "phantom1.nii.gz: is 64x56x20 but .* is 64x56x24": lambda data: change_labels(data, lambda x: x[..., :20], "*1*"),
     "phantom1.nii.gz: lies up to 2.0 voxels away": shift,
     "phantom1.nii.gz: holds the id 255": lambda data: change_labels(data, lambda x: x - np.uint8(1), "*1*"),
-    "phantom1.nii.gz: holds the id -1": lambda data: change_labels(data, lambda x: x - np.int16(1), "*1*"),
+    "phantom1.nii.gz: holds the id -1": lambda data: change_labels(data, lambda x: x.astype(np.int16) - 1, "*1*"),
     "phantom1.nii.gz: holds fractions": lambda data: change_labels(data, lambda x: x / 2, "*1*"),
     "all labels are empty": lambda data: change_labels(data, np.zeros_like),
     "phantom1.nii.gz: is not in Hounsfield": lambda data: save(phantom(1)[1], data / "imagesTr/phantom1.nii.gz"),
