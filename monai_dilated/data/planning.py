@@ -12,6 +12,7 @@ from monai_dilated.data.description import Description
 from monai_dilated.errors import InputError
 
 _SLICE, _VOLUME = 224, 96**3  # the largest patches that are planned: an edge in 2D, voxels in 3D
+_CPU_VOLUME, _CPU_PATCHES = 64 * 64 * 48, 10  # a CPU's patch, and how many of them the median scan may fill
 _SMALL_VOLUME = 64  # up to this edge, three halvings are enough
 _MUCH_COARSER = 3
 _PHOTOGRAPH_STD = 40.0  # stretched to full contrast, a photograph of nearly plain skin would be all noise
@@ -27,6 +28,7 @@ class Choices:
     clip: Sequence[float] | None = None
     keep_labels: Sequence[int] | None = None
     merge_labels: Mapping[str, Sequence[int]] | None = None
+    on_cpu: bool = False
 
 
 def derive_plan(summaries: Sequence[CaseSummary], description: Description, choices: Choices) -> Plan:
@@ -45,14 +47,16 @@ def derive_plan(summaries: Sequence[CaseSummary], description: Description, choi
     )
 
 
-def derive_patch(summaries: Sequence[CaseSummary], spacing_mm: Sequence[float], spatial_dims: int) -> list[int]:
+def derive_patch(
+    summaries: Sequence[CaseSummary], spacing_mm: Sequence[float], spatial_dims: int, on_cpu: bool = False
+) -> list[int]:
     """The median scan, in steps that a U-Net can halve, cut down along its longest axis in mm until it fits."""
     shape = np.median([summary.extent_mm for summary in summaries], axis=0) / spacing_mm
     if spatial_dims == 2:
         return [min(math.ceil(max(round(n), 1) / 32) * 32, _SLICE) for n in shape[:2]]
     step = 8 if shape.max() <= _SMALL_VOLUME else 16
     patch = np.ceil(np.maximum(shape.round(), 1) / step).astype(int) * step
-    while patch.prod() > _VOLUME:
+    while patch.prod() > (_CPU_VOLUME if on_cpu else _VOLUME):
         patch[np.argmax(patch * np.array(spacing_mm) * (patch > 16))] -= 16
     return patch.tolist()
 
@@ -70,7 +74,17 @@ def _spacing(summaries: Sequence[CaseSummary], choices: Choices) -> list[float]:
         spacing[:2] = np.maximum(spacing[:2], fitting.max())
     elif not is_isotropic(spacing.tolist()):
         spacing[spacing.argmax()] = np.percentile(spacings[:, spacing.argmax()], 10)
+    if choices.spatial_dims == 3 and choices.on_cpu and not choices.roi_size:
+        # At full resolution, a CPU would need hours before a large scan's labels begin to appear.
+        extent_mm = np.median([summary.extent_mm for summary in summaries], axis=0)
+        while (extent_mm / spacing).prod() > _CPU_PATCHES * _CPU_VOLUME:
+            spacing = np.maximum(spacing, 1.02 * spacing.min())
     return [float(f"{value:.4g}") for value in spacing]
+
+
+def is_coarsened(summaries: Sequence[CaseSummary], spacing_mm: Sequence[float]) -> bool:
+    """Whether the network's finest axis is clearly coarser than the median scan's."""
+    return min(spacing_mm) > 1.25 * np.median([summary.spacing_mm for summary in summaries], axis=0).min()
 
 
 def _intensity(summaries: Sequence[CaseSummary], hounsfield: bool, clip: Sequence[float] | None) -> Intensity:

@@ -10,7 +10,7 @@ from monai_dilated.bundle.config import Config
 from monai_dilated.bundle.plan import Plan
 from monai_dilated.data.audit import CaseSummary
 from monai_dilated.data.organs import has_no_sides, mirrored_classes
-from monai_dilated.data.planning import derive_patch, is_isotropic
+from monai_dilated.data.planning import derive_patch, is_coarsened, is_isotropic
 from monai_dilated.data.tokens import derive_tokens
 from monai_dilated.errors import InputError, describe
 from monai_dilated.io.scan import show_shape
@@ -55,11 +55,13 @@ def derive_planned(config: Config, summaries: Sequence[CaseSummary], plan: Plan)
         "label_ids": plan.label_ids,
         "flip_axes": flips,
         "mirrored_classes": mirrored_classes(plan.labels) if swaps else None,
-        "roi_size": config["roi_size"] or derive_patch(summaries, plan.spacing_mm, dims),
+        "roi_size": config["roi_size"] or derive_patch(summaries, plan.spacing_mm, dims, config.device().type == "cpu"),
         "context_slices": config["context_slices"] if dims == 2 and not plan.pictures else 0,
         "isotropic": is_isotropic(plan.spacing_mm),
     }
     planned |= _tokens(config, planned["roi_size"], plan.spacing_mm)
+    if is_coarsened(summaries, plan.spacing_mm):  # the path is for fine detail, and slows a short run down
+        planned["conv_features"] = 0
     apply_planned(config, config.values["plan"] | planned)
     planned["batch_size"] = config["batch_size"] or min(current_shard().gather(_measure_batch(config)))
     return planned

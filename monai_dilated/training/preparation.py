@@ -43,6 +43,7 @@ def prepare(config: Config, parent: Parent | None, read_tests: bool = False) -> 
 
     dims = spatial_dims(config)
     chosen = {key: config[key] for key in ("roi_size", "spacing_mm", "clip", "keep_labels")}
+    chosen["on_cpu"] = config.device().type == "cpu"
     if config["organ"] == "kidney" and not description.label_names and is_kits([s.case.label for s in summaries]):
         found = {0, *(i for summary in summaries for i in summary.volumes_ml)}
         description = replace(description, label_names={i: KITS_NAMES.get(i, f"label {i}") for i in sorted(found)})

@@ -1,10 +1,17 @@
 import math
 import random
+from pathlib import Path
 
+import numpy as np
 import pytest
 
+from monai_dilated.data.audit import CaseSummary
+from monai_dilated.data.cases import Case
+from monai_dilated.data.description import Description
 from monai_dilated.data.organs import organ_ids, organ_regions
+from monai_dilated.data.planning import Choices, derive_patch, derive_plan, is_coarsened
 from monai_dilated.data.tokens import derive_tokens
+from monai_dilated.io.sources import Source
 
 
 @pytest.mark.parametrize(
@@ -40,3 +47,12 @@ def test_an_organ_and_its_lesions_are_found_by_name():
         "kidney with tumour and cyst": [1, 2, 3],
         "tumour and cyst": [2, 3],
     }
+
+
+@pytest.mark.parametrize(("on_cpu", "extent_mm", "finest"), [(True, 400, 3.2), (False, 400, 0.8), (True, 50, 0.8)])
+def test_only_large_scans_on_a_cpu_are_planned_coarser(on_cpu, extent_mm, finest):
+    case = Case(*[Source("a", (Path("a.nii"),), "nifti")] * 2)
+    scan = CaseSummary(case, 1, np.array([0.8, 0.8, 2]), np.full(3, extent_mm), np.ones(1), "MR", {1: 1.0}, "", "")
+    spacing = derive_plan([scan], Description(), Choices(3, on_cpu=on_cpu)).spacing_mm
+    assert min(spacing) == pytest.approx(finest, rel=0.03) and is_coarsened([scan], spacing) == (finest > 1)
+    assert math.prod(derive_patch([scan], spacing, 3, on_cpu)) <= (64 * 64 * 48 if on_cpu else 96**3)
