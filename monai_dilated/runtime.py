@@ -19,21 +19,20 @@ def check_precision(precision: str) -> str:
 
 
 def compute_dtype(device: torch.device, precision: str) -> torch.dtype:
-    """With "auto", 16 bits only where the processor has instructions for them: emulated, they are slower."""
+    """With "auto", bfloat16 only where the processor has instructions for it: emulated, it is slower."""
     if check_precision(precision) == "float16" and device.type != "cuda":
         raise InputError("precision float16 is for GPUs. Use auto.")
     if precision != "auto":
         return getattr(torch, precision)
     if device.type == "cuda":
-        generation = torch.cuda.get_device_capability(device)[0]
-        return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def autocast(device: torch.device, precision: str, keep_casts: bool = True) -> torch.autocast:
+def autocast(device: torch.device, precision: str) -> torch.autocast:
     dtype = compute_dtype(device, precision)
     is_mixed = dtype != torch.float32
-    return torch.autocast(device.type, dtype if is_mixed else None, is_mixed, cache_enabled=keep_casts)
+    return torch.autocast(device.type, dtype if is_mixed else None, is_mixed)
 
 
 def keep_freed_memory(largest_block: int) -> None:

@@ -13,9 +13,7 @@ _SHARED = {
     "device": Option(
         "$'cuda' if torch.cuda.is_available() else 'cpu'", "cpu, cuda, cuda:1, ...; by default a GPU if there is one"
     ),
-    "precision": Option(
-        "auto", "float32, bfloat16, float16 (GPUs only), or auto: 16 bits where the processor has them"
-    ),
+    "precision": Option("auto", "float32, bfloat16, float16 (GPUs only), or auto: bfloat16 where the processor has it"),
     "orientation": Option(
         None, "for NIfTI headers that leave left and right open: sform, qform, or axis codes such as LPS"
     ),

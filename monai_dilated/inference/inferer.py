@@ -36,7 +36,7 @@ class StreamingInferer(Inferer):
         overlap: the least share of a window that the next one covers too.
         stretch: the share by which a window may grow along x or y, if it then covers the whole axis.
         batch_size: the slices that a 2D network takes at once.
-        precision: "float32", "bfloat16", "float16", or "auto" for 16 bits where the processor has them.
+        precision: "float32", "bfloat16", "float16", or "auto" for bfloat16 where the processor has it.
         mirror: also predict the mirror images along `flip_axes`, and average.
         flip_axes, mirrored_classes: the mirroring that the network was trained with; see `PatchAugmentation`.
     """

@@ -13,10 +13,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from monai_dilated.errors import InputError
-from monai_dilated.nets.base import SegmentationNet
 from monai_dilated.runtime import autocast, check_precision, compute_dtype
 from monai_dilated.shards import current_shard
-from monai_dilated.training.graphs import graphed
 from monai_dilated.training.loss import BalancedDiceCELoss
 from monai_dilated.training.sampler import PatchSampler
 from monai_dilated.training.schedule import Budget
@@ -31,8 +29,6 @@ class PatchTrainer(SupervisedTrainer):
         augmentation: from crops of images and labels to patches.
         schedule: from the progress of the run, 0 to 1, to a factor on the learning rate.
         max_grad_norm: gradients are scaled down to this norm.
-        cuda_graphs: on one GPU, record the network's passes once and replay them. By default for our own networks:
-            another might branch on its input.
         seed: step `i` draws its random numbers from `seed`, `i` and the process's rank alone.
     """
 
@@ -51,7 +47,6 @@ class PatchTrainer(SupervisedTrainer):
         max_grad_norm: float = 1.0,
         seed: int = 0,
         train_handlers: Sequence | None = None,
-        cuda_graphs: bool | None = None,
     ) -> None:
         length = patches.epoch_length
         super().__init__(
@@ -65,10 +60,7 @@ class PatchTrainer(SupervisedTrainer):
         self.ignores = False  # whether a class after the last marks voxels that were not annotated
         # float16 needs its loss scaled up, or small gradients would vanish.
         self.loss_scaler = torch.GradScaler(enabled=compute_dtype(self.state.device, precision) == torch.float16)
-        self.shard = current_shard()
-        self._forward: Callable = network
-        wanted = isinstance(network, SegmentationNet) if cuda_graphs is None else cuda_graphs
-        self._records = wanted and self.state.device.type == "cuda" and self.shard.count == 1
+        self.shard, self._forward = current_shard(), network
 
     def run(self) -> None:  # type: ignore[override]
         self.patches.hold_on(self.state.device)
@@ -114,9 +106,7 @@ class PatchTrainer(SupervisedTrainer):
         image, label = self.augmentation(batchdata["image"].to(device), batchdata["label"].to(device))
         self.network.train()
         self.optimizer.zero_grad()
-        with autocast(device, self.precision, keep_casts=not self._records):
-            if self._records and self._forward is self.network:
-                self._forward = graphed(self.network, image)
+        with autocast(device, self.precision):
             logits = self.inferer(image, self._forward)
         loss = self._loss(logits, label)
         self.loss_scaler.scale(loss).backward()

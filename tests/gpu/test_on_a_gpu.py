@@ -121,24 +121,3 @@ def test_training_runs_under_torchrun(dataset, tmp_path):
     folders = ("--dataset_dir", dataset, "--output_dir", tmp_path / "run")
     python(*launcher, "--config_file", RECIPE / "configs/train.json", *folders, "--epochs=2", *options)
     assert (tmp_path / "run/models/model.pt").is_file()
-
-
-@pytest.mark.parametrize(
-    ("bundle", "network"), [("dilated_unet_synapse", {"network_def#depths": [2, 2]}), ("stc_unet_kits", {})]
-)
-def test_replayed_graphs_train_as_eager_passes_do(dataset, tmp_path, bundle, network):
-    options = {"pretrained": False, "epochs": 1, "val_fraction": 0, "precision": "float32", **network}
-    options |= {
-        "optimizer": {"_target_": "torch.optim.SGD", "params": "$@network.parameters()", "lr": "@learning_rate"}
-    }
-    runs = [("start", 0, False), ("eager", 0.01, False), ("graphs", 0.01, True)]
-    start, eager, graphs = (
-        torch.cat([value.flatten() for name, value in torch.load(run / "models/model.pt").items() if "weight" in name])
-        for name, rate, replay in runs
-        for run in [
-            train(
-                dataset, tmp_path / name, bundle, learning_rate=rate, **options, **{"train#trainer#cuda_graphs": replay}
-            )
-        ]
-    )
-    assert (graphs - eager).norm() < 0.05 * (eager - start).norm()
