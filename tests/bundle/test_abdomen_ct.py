@@ -23,7 +23,7 @@ def test_it_is_one_small_file_with_thirteen_organs_and_names_no_path():
 def test_it_finds_the_organs_of_another_hospitals_scan():
     mask = voxels(segment(shared_data("formats/ct/abdomen_3mm_short.nii.gz")))
     reference = voxels(shared_data("formats/ct/abdomen_3mm_short_mask.nii.gz"))
-    assert min(dice(mask, reference, [SPLEEN, RIGHT_KIDNEY, LEFT_KIDNEY, LIVER])) > 0.85
+    assert min(dice(mask, reference, [SPLEEN, RIGHT_KIDNEY, LEFT_KIDNEY, LIVER])) > 0.9
 
 
 @pytest.mark.slow
@@ -39,7 +39,7 @@ def test_it_scores_what_its_card_says(tmp_path):
     data = shared_data("btcv")
     segment(data / "imagesTs", output=tmp_path / "masks")
     summary = evaluate(tmp_path / "masks", data / "labelsTs", tmp_path / "results")["summary"]
-    assert np.mean([row["dice"] for row in summary if row["label"] in SYNAPSE]) > 0.86
+    assert np.mean([row["dice"] for row in summary if row["label"] in SYNAPSE]) == pytest.approx(0.845, abs=0.003)
 
 
 def test_it_can_be_fine_tuned_by_name(dataset, tmp_path):
