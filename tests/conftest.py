@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -5,6 +7,10 @@ from monai_dilated import segment, train
 from monai_dilated.data.phantoms import phantom, write_phantoms
 from monai_dilated.demo import SMALL_RECIPE
 from tests.helpers import voxels
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores, and so do the programs that they start
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):

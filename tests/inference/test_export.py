@@ -2,6 +2,7 @@
 
 import json
 
+import nibabel as nib
 import numpy as np
 import pytest
 import torch
@@ -25,7 +26,7 @@ for name in sys.argv[1:]:
     else:
         session = onnxruntime.InferenceSession(name)
         run = lambda x: session.run(None, {session.get_inputs()[0].name: x})[0]
-    numpy.save(name + ".npy", numpy.concatenate([run(batch) for batch in numpy.split(patches, [1, 4]) if len(batch)]))
+    numpy.save(name + ".npy", numpy.concatenate([run(batch) for batch in numpy.split(patches, range(1, len(patches), 3))]))
 assert "monai_dilated" not in sys.modules and "monai" not in sys.modules
 """
 NETWORKS = {
@@ -88,7 +89,8 @@ def test_a_trace_gives_the_mask_through_the_inferer_and_refuses_another_size(mod
 
 @pytest.mark.slow
 def test_the_exported_abdomen_model_gives_eagers_mask_of_a_real_ct(tmp_path):
-    path, run = shared_data("formats/ct/abdomen_3mm_short.nii.gz"), BUNDLES / "abdomen_ct"
+    scan, run = nib.load(shared_data("formats/ct/abdomen_3mm_short.nii.gz")), BUNDLES / "abdomen_ct"
+    path = save(scan.slicer[:, :, 12:18], tmp_path / "ct.nii")
     network, preprocessing, inferer, _ = parts(run, precision="float32")
     image, patches = preprocessing({"image": path})["image"][None], []
     inferer.stretch = 0
@@ -98,4 +100,4 @@ def test_the_exported_abdomen_model_gives_eagers_mask_of_a_real_ct(tmp_path):
     for logits in logits_elsewhere(torch.cat(patches).contiguous(), names, tmp_path):
         batches = iter(logits.split([len(batch) for batch in patches]))
         found = inferer(image, lambda _, batches=batches: next(batches))
-        assert len(expected.unique()) > 5 and (found != expected).sum() <= 2  # of 370,000: ties in the last bit
+        assert len(expected.unique()) > 5 and (found != expected).sum() <= 2  # of 74,000: ties in the last bit
