@@ -26,7 +26,8 @@ for name in sys.argv[1:]:
     else:
         session = onnxruntime.InferenceSession(name)
         run = lambda x: session.run(None, {session.get_inputs()[0].name: x})[0]
-    numpy.save(name + ".npy", numpy.concatenate([run(batch) for batch in numpy.split(patches, range(1, len(patches), 3))]))
+    batches = numpy.split(patches, range(1, len(patches), 3))
+    numpy.save(name + ".npy", numpy.concatenate([run(batch) for batch in batches]))
 assert "monai_dilated" not in sys.modules and "monai" not in sys.modules
 """
 NETWORKS = {
