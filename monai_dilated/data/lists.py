@@ -40,6 +40,8 @@ def list_cases(path: Path) -> Listing:
 def _with_patients(listing: Listing, table: Path) -> Listing:
     """A table in the folder may tell whose each scan is. Left unread, one patient could land in two splits."""
     rows = read_csv(table, ("image", "patient"), required=False) if table.is_file() else []
+    if not rows:
+        return listing
     scans = [*(case.image for case in listing.cases), *(source for source, _ in listing.tests)]
     by_path, by_name = {file.resolve(): scan for scan in scans for file in scan.files}, defaultdict(set)
     for scan in scans:

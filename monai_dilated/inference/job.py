@@ -96,8 +96,8 @@ def check_model(config: Config) -> list[Config]:
 
 
 def _is_of_another_model(config: Config) -> bool:
-    own = config.folder.parent / PLAN
-    return own.is_file() and read_plan(config.folder.parent) != read_plan(config.root)
+    home = config.folder.parent.resolve()
+    return home != config.root and (home / PLAN).is_file() and read_plan(home) != read_plan(config.root)
 
 
 def _evaluator(config: Config, members: Sequence[Config]) -> CohortEvaluator:

@@ -1,7 +1,5 @@
 """The non-patch vision transformer: every pixel is a token, and attends to all others."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,7 +17,7 @@ def position_embedding(tokens: Tensor) -> Tensor:
     dtype = torch.promote_types(tokens.dtype, torch.float32)
     channel = torch.arange(width, device=device)
     rank = (channel // len(sizes)).to(dtype)
-    frequency, phase = (-math.log(10000) * (rank - rank % 2) * len(sizes) / width).exp(), rank % 2 * (torch.pi / 2)
+    frequency, phase = 10000 ** (-(rank - rank % 2) * len(sizes) / width), rank % 2 * (torch.pi / 2)
     grid = torch.meshgrid(*(torch.arange(n, device=device, dtype=dtype) for n in sizes), indexing="ij")
     return (torch.stack(grid, dim=-1)[..., channel % len(sizes)] * frequency + phase).sin().to(tokens.dtype)
 
