@@ -19,16 +19,16 @@ import nibabel as nib
 import numpy as np
 import torch
 import torch.nn.functional as F
+from timing import timed_method
 
-PEERS = Path(__file__).with_name("peers.py")
+PEERS, COMMAND = Path(__file__).with_name("peers.py"), Path(sys.executable).with_name("monai-dilated")
 
 
-def make_scan(source, path, slices):
-    """Longer scans repeat the 150 slices."""
+def make_scan(source, path, shape=(512, 512, 150), spacing_mm=(0.75, 0.75, 3), repeats=1):
     values = torch.tensor(nib.as_closest_canonical(nib.load(source)).get_fdata(dtype=np.float32))
-    block = F.interpolate(values[None, None], (512, 512, 150), mode="trilinear")[0, 0]
+    block = F.interpolate(values[None, None], shape, mode="trilinear")[0, 0]
     block = (block + 12 * torch.randn(block.shape)).short().numpy()
-    nib.save(nib.Nifti1Image(block[..., np.arange(slices) % 150], np.diag([0.75, 0.75, 3, 1])), path)
+    nib.save(nib.Nifti1Image(np.tile(block, repeats), np.diag([*spacing_mm, 1])), path)
     return path
 
 
@@ -48,8 +48,7 @@ def whole_command(*arguments):
 
 def ours(model, scan, folder, *options):
     shutil.rmtree(folder / "masks", ignore_errors=True)
-    command = Path(sys.executable).with_name("monai-dilated")
-    return whole_command(command, "segment", scan, "--model", model, "-o", folder / "masks", *options)
+    return whole_command(COMMAND, "segment", scan, "--model", model, "-o", folder / "masks", *options)
 
 
 def outside_the_network(model, scan, folder):
@@ -59,16 +58,13 @@ def outside_the_network(model, scan, folder):
     from monai_dilated import DilatedUNet, segment
     from monai_dilated.runtime import SEGMENTING_BLOCK, keep_freed_memory
 
-    def clock(sign):
-        return lambda module, *_: inside.append(sign * time.perf_counter()) if isinstance(module, DilatedUNet) else None
-
     theirs = zoo_transforms(scan, folder)
     keep_freed_memory(SEGMENTING_BLOCK)  # as the command does
-    torch.nn.modules.module.register_module_forward_pre_hook(clock(-1))
-    torch.nn.modules.module.register_module_forward_hook(clock(1))
-    times = []
+    times, inside = [], []
+    DilatedUNet.forward = timed_method(DilatedUNet.forward, inside)
     for repeat in range(3):
-        inside, started = [], time.perf_counter()
+        inside.clear()
+        started = time.perf_counter()
         segment(scan, model, folder / f"masks{repeat}")
         times.append(time.perf_counter() - started - sum(inside))
     print(f"outside the network: ours {np.median(times):.2f} s, the zoo's transforms {theirs:.1f} s", end=" ")
@@ -83,14 +79,14 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        scan = make_scan(options.ct, folder / "ct.nii.gz", 150)
+        scan = make_scan(options.ct, folder / "ct.nii.gz")
         if options.part == "outside":
             return outside_the_network(options.model, scan, folder)
         ours(options.model, scan, folder)  # the kernel's first compile
         seconds, gigabytes = ours(options.model, scan, folder)
         print(f"ours, 150 slices: {seconds:.1f} s, {gigabytes:.2f} GB", flush=True)
         if options.part == "scaling":
-            long = make_scan(options.ct, folder / "long.nii.gz", 1500)
+            long = make_scan(options.ct, folder / "long.nii.gz", repeats=10)
             return print("ours, 1500 slices: {:.1f} s, {:.2f} GB".format(*ours(options.model, long, folder)))
         print(
             "ours in float32: {:.1f} s, {:.2f} GB".format(*ours(options.model, scan, folder, "--precision", "float32"))

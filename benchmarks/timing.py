@@ -21,6 +21,18 @@ def median_seconds(jobs, seconds=2.0, rounds=5):
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def timed_method(method, seconds):
+    """`method`, but it appends the time of each call to `seconds`."""
+
+    def timed(*arguments):
+        started = time.perf_counter()
+        result = method(*arguments)
+        seconds.append(time.perf_counter() - started)
+        return result
+
+    return timed
+
+
 def matmul_gflops(size=2048, dtype=torch.float32):
     """The rate of a large matrix product: by `torch.mm`, and as a 1x1 convolution, which can be faster."""
     a, b, out = torch.randn(3, size, size).to(dtype)
