@@ -80,10 +80,15 @@ _ENTRIES: dict[str, dict[str, Any]] = {
 def complete(values: Mapping[str, Any], kind: str) -> dict[str, Any]:
     """The config of `kind` (train, inference or evaluate) with all that it leaves out."""
     filled = _fill(dict(values), _ENTRIES[kind])
-    if kind == "inference" and "plan" not in values:  # a trained bundle's: its values are literal, and stay as they are
+    if kind == "inference" and is_trained(values):
         return filled | {"evaluator": _connect(filled["evaluator"])}
     filled = _fill(filled, {"plan": _PLAN} if "plan" in filled else {})
     return {key: value if key in ("_meta_", "labels") else _connect(value) for key, value in filled.items()}
+
+
+def is_trained(inference: Mapping[str, Any]) -> bool:
+    """A recipe's inference config refers to a stand-in plan. That of a trained bundle holds literal values."""
+    return "plan" not in inference
 
 
 def _fill(entry: Any, defaults: Any) -> Any:

@@ -1,7 +1,6 @@
 """Finding the labelled cases of a data set: from a CSV file, a MONAI datalist, or its folders."""
 
 import re
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from monai_dilated.bundle.config import read_json
 from monai_dilated.data.cases import Case
 from monai_dilated.data.description import lower_keys
 from monai_dilated.data.layouts import SPLIT_WORDS, Listing, list_folder
+from monai_dilated.data.patients import with_patients
 from monai_dilated.errors import InputError, describe
 from monai_dilated.io.naming import tell_apart
 from monai_dilated.io.search import source_of
@@ -24,40 +24,15 @@ def list_cases(path: Path) -> Listing:
     if path.is_dir():
         own = path / "dataset.json"
         has_split = own.is_file() and isinstance(lower_keys(read_json(own), own).get("validation"), list)
-        return (
-            _list_rows(own, _datalist_rows(own), own)
-            if has_split
-            else _with_patients(list_folder(path), path / "cases.csv")
-        )
+        if has_split:
+            return _list_rows(own, _datalist_rows(own), own)
+        return with_patients(list_folder(path), path / "cases.csv")
     if not path.is_file():
         raise InputError(f"{path}: no such folder or file. Give the folder of the scans and labels, or a list of them.")
     if path.suffix.lower() == ".json":
         return _list_rows(path, _datalist_rows(path), description=path)
     rows = read_csv(path, ("image", "label"), optional=("patient", "split", "fold"))
     return _list_rows(path, [row for row in rows if any(row.values())], description=path.parent / "dataset.json")
-
-
-def _with_patients(listing: Listing, table: Path) -> Listing:
-    """A table in the folder may tell whose each scan is. Left unread, one patient could land in two splits."""
-    rows = read_csv(table, ("image", "patient"), required=False) if table.is_file() else []
-    if not rows:
-        return listing
-    scans = [*(case.image for case in listing.cases), *(source for source, _ in listing.tests)]
-    by_path, by_name = {file.resolve(): scan for scan in scans for file in scan.files}, defaultdict(set)
-    for scan in scans:
-        for name in (scan.name, scan.files[0].name):
-            by_name[folded(name)].add(scan)
-    patients: dict[Source, str] = {}
-    for image, patient in ((row["image"], folded(row["patient"])) for row in rows if row["image"] and row["patient"]):
-        path = listed_path(table.parent, image).resolve()
-        found = [by_path[path]] if path in by_path else list(by_name[folded(image)])
-        if len(found) != 1:
-            listing.problems.append(f"{table}: {image!r} is not one of the scans. Write its path from this folder.")
-        elif patients.setdefault(found[0], patient) != patient:
-            listing.problems.append(f"{table}: gives {image!r} two patients. Keep one row for each scan.")
-    listing.cases = [replace(case, patient=patients.get(case.image)) for case in listing.cases]
-    listing.tests = [(source, patients.get(source)) for source, _ in listing.tests]
-    return listing
 
 
 def _datalist_rows(path: Path) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ from monai_dilated.evaluation.report import render_report
 from monai_dilated.evaluation.results import Results, Rows
 from monai_dilated.evaluation.scores import Pair, Rules, Scores
 from monai_dilated.io.atomic import write_json, write_text
-from monai_dilated.io.challenges import KITS_NAMES, is_kits, is_kits19_test
+from monai_dilated.io.challenges import is_kits19_test, known_names
 from monai_dilated.io.scan import check_orientation
 from monai_dilated.io.search import find_sources
 from monai_dilated.io.sources import Source
@@ -46,7 +46,7 @@ def run_evaluation(config: Config) -> dict[str, Rows]:
             raise InputError(f"{folder / name}: exists and is not from an earlier run. Choose another output folder.")
     patients = [truth.name for truth in truths]
     if config.values["patients"] is not None:
-        patients = read_patients(config.path("patients"), patients)
+        patients = read_patients(config.path("patients"), truths)
     scans = beside | _scans(config, truth_dir, truths) if pictures else {}
     folders = [
         config.path(key) for key in ("mask_dir", "compare") if key == "mask_dir" or config.values[key] is not None
@@ -126,7 +126,7 @@ def _rules(config: Config, truth_dir: Path, truths: Sequence[Source]) -> Rules:
         rules = Rules.of_plan(read_plan(config.root), **settings)
     else:
         description = read_description(truth_dir.absolute().parent / "dataset.json", config.values["labels"])
-        names = description.label_names or (KITS_NAMES if config["organ"] == "kidney" and is_kits(truths) else {})
+        names = description.label_names or known_names(truths, config["organ"])
         rules = Rules(names, ignore_label=description.ignore_label, **settings)
     regions = organ_regions(rules.names, str(config["organ"])) if config["organ"] else {}
     return replace(rules, regions=regions | dict(rules.regions))

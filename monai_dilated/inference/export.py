@@ -26,7 +26,7 @@ def export_onnx(config: Config, path: Path) -> Path:
     members, plan, inferer = check_model(config), read_plan(config.root), config["inferer"]
     import_extra("onnxscript", "export", path)
     # The exporter would fix a batch of one for good.
-    example = torch.zeros(2, plan.channels * (2 * inferer.context_slices + 1), *inferer.roi_size)
+    example = torch.zeros(2, config["network_def#in_channels"], *inferer.roi_size)
     network, logger = load_network(members).eval(), logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)  # it warns of each torchvision operator that it cannot find

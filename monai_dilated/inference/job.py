@@ -20,6 +20,7 @@ from monai_dilated.bundle.model import (
     weights_digest,
 )
 from monai_dilated.bundle.options import SEGMENT_OPTIONS
+from monai_dilated.bundle.wiring import is_trained
 from monai_dilated.errors import InputError
 from monai_dilated.inference.cohort import CohortEvaluator
 from monai_dilated.inference.ensemble import load_network, other_members
@@ -84,7 +85,7 @@ def check_model(config: Config) -> list[Config]:
         config.flag(key)
     config.settle_device()
     require(config.root, WEIGHTS)
-    if "plan" in config.values or _is_of_another_model(config):
+    if not is_trained(config.values) or _is_of_another_model(config):
         raise InputError(
             f"{config.folder}: is not the config of the weights in {config.root}, so it would prepare scans wrongly. "
             f"Use {config.root / 'configs/inference.json'}."

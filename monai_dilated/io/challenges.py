@@ -6,7 +6,7 @@ from pathlib import Path
 
 from monai_dilated.io.sources import Source
 
-KITS_NAMES = {0: "background", 1: "kidney", 2: "tumour", 3: "cyst"}
+_KITS_NAMES = {0: "background", 1: "kidney", 2: "tumour", 3: "cyst"}
 _KITS_CASE, _KITS_SCAN, _KITS_LABEL = r"case_\d{5}", "imaging.nii.gz", "segmentation.nii.gz"
 _KITS19_TESTS = range(210, 300)
 
@@ -18,8 +18,11 @@ def is_beside_the_point(path: Path, with_masks: bool) -> bool:
     return bool(re.fullmatch(r"ISIC_\d+_superpixels\.png", path.name))
 
 
-def is_kits(labels: Sequence[Source]) -> bool:
-    return all(re.fullmatch(_KITS_CASE, s.files[0].parent.name) and s.files[0].name == _KITS_LABEL for s in labels)
+def known_names(labels: Sequence[Source], organ: object) -> dict[int, str]:
+    """The names of the ids, if the kidney is asked for and these are KiTS's label files. They come with no names."""
+    files = [label.files[0] for label in labels]
+    is_kits = all(re.fullmatch(_KITS_CASE, file.parent.name) and file.name == _KITS_LABEL for file in files)
+    return _KITS_NAMES if organ == "kidney" and is_kits else {}
 
 
 def is_kits19_test(scan: Source) -> bool:

@@ -37,7 +37,8 @@ def apply_stand_in(config: Config) -> None:
     dims = spatial_dims(config)
     stand_in = {"roi_size": config["roi_size"] or [32] * dims, "context_slices": config["context_slices"] * (dims == 2)}
     stand_in["flip_axes"] = [0] if config["flip_axes"] == "auto" else config["flip_axes"]
-    apply_planned(config, config.values["plan"] | stand_in | _tokens(config, stand_in["roi_size"], [1, 1, 1]))
+    stand_in |= derive_tokens(stand_in["roi_size"], [1, 1, 1], _levels(config))
+    apply_planned(config, config.values["plan"] | stand_in)
 
 
 def derive_planned(config: Config, summaries: Sequence[CaseSummary], plan: Plan) -> dict[str, Any]:
@@ -59,19 +60,18 @@ def derive_planned(config: Config, summaries: Sequence[CaseSummary], plan: Plan)
         "context_slices": config["context_slices"] if dims == 2 and not plan.pictures else 0,
         "isotropic": is_isotropic(plan.spacing_mm),
     }
-    planned |= _tokens(config, planned["roi_size"], plan.spacing_mm)
-    if is_coarsened(summaries, plan.spacing_mm):  # the path is for fine detail, and slows a short run down
-        planned["conv_features"] = 0
+    coarsened = is_coarsened(summaries, plan.spacing_mm)
+    planned |= derive_tokens(planned["roi_size"], plan.spacing_mm, _levels(config), coarsened)
     apply_planned(config, config.values["plan"] | planned)
     planned["batch_size"] = config["batch_size"] or min(current_shard().gather(_measure_batch(config)))
     return planned
 
 
-def _tokens(config: Config, roi_size: Sequence[int], spacing_mm: Sequence[float]) -> dict[str, Any]:
-    """For as many levels as the config gives the network, if it does."""
+def _levels(config: Config) -> int | None:
+    """As many as the config gives the network, if it does."""
     depths = config.values["network_def"].get("depths")
     depths = SIZES.get(depths) if isinstance(depths, str) else depths
-    return derive_tokens(roi_size, spacing_mm, len(depths) if isinstance(depths, (list, tuple)) else None)
+    return len(depths) if isinstance(depths, (list, tuple)) else None
 
 
 def _measure_batch(config: Config) -> int:

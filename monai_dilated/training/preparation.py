@@ -14,7 +14,7 @@ from monai_dilated.data.lists import list_cases
 from monai_dilated.data.organs import organ_ids
 from monai_dilated.data.planning import Choices, derive_plan
 from monai_dilated.data.splits import split_cases
-from monai_dilated.io.challenges import KITS_NAMES, is_kits
+from monai_dilated.io.challenges import known_names
 from monai_dilated.io.scan import show_shape
 from monai_dilated.shards import current_shard
 from monai_dilated.training.checks import check_options
@@ -44,9 +44,9 @@ def prepare(config: Config, parent: Parent | None, read_tests: bool = False) -> 
     dims = spatial_dims(config)
     chosen = {key: config[key] for key in ("roi_size", "spacing_mm", "clip", "keep_labels")}
     chosen["on_cpu"] = config.device().type == "cpu"
-    if config["organ"] == "kidney" and not description.label_names and is_kits([s.case.label for s in summaries]):
+    if not description.label_names and (known := known_names([s.case.label for s in summaries], config["organ"])):
         found = {0, *(i for summary in summaries for i in summary.volumes_ml)}
-        description = replace(description, label_names={i: KITS_NAMES.get(i, f"label {i}") for i in sorted(found)})
+        description = replace(description, label_names={i: known.get(i, f"label {i}") for i in sorted(found)})
     if config["organ"] and not (chosen["keep_labels"] or config.named_ids("merge_labels")):
         chosen["keep_labels"] = _labels_of_organ(config["organ"], description.label_names or {}, summaries)
     plan = derive_plan(summaries, description, Choices(dims, merge_labels=config.named_ids("merge_labels"), **chosen))

@@ -13,6 +13,7 @@ from monai_dilated.cli import main
 from monai_dilated.data.audit import audit
 from monai_dilated.data.description import Description, read_description
 from monai_dilated.data.lists import list_cases
+from monai_dilated.data.patients import read_patients
 from monai_dilated.data.phantoms import phantom
 from monai_dilated.data.planning import Choices, derive_patch, derive_plan
 from monai_dilated.data.splits import split_cases
@@ -185,3 +186,17 @@ def test_accents_match_in_either_encoding_and_null_is_no_patient(data):
 def test_the_modality_as_people_write_it(tmp_path, written, read):
     (tmp_path / "dataset.json").write_text(json.dumps({"Modality": {"0": written}}))
     assert read_description(tmp_path / "dataset.json").modality == read
+
+
+@pytest.mark.parametrize("typed", ["imagesTr/{:03}.nii.gz", "imagesTr\\{:03}.nii.gz", "{:03}.NII.GZ", "{:03}", "{}"])
+def test_both_patient_tables_know_a_case_however_it_is_typed(tmp_path, typed):
+    write(tmp_path, ("imagesTr/{:03}.nii.gz", "labelsTr/{:03}.nii.gz"), count=3)
+    rows = "".join(f"\n{typed.format(i)},{patient}" for i, patient in enumerate("aba"))
+    (tmp_path / "cases.csv").write_text("image,patient" + rows)
+    (tmp_path / "other.csv").write_text("case,patient\nunscored,z" + rows)
+    listing = list_cases(tmp_path)
+    assert not listing.problems and [case.patient for case in listing.cases] == list("aba")
+    assert read_patients(tmp_path / "other.csv", [case.image for case in listing.cases]) == list("aba")
+    (tmp_path / "cases.csv").write_text("image,patient\n7,c\n0,c" + rows)
+    first, second = list_cases(tmp_path).problems
+    assert "two patients" in first and "'7' is not one of the scans" in second
