@@ -17,7 +17,7 @@ from monai_dilated.errors import InputError, exit_on_bad_input
 from monai_dilated.runtime import SEGMENTING_BLOCK, TRAINING_BLOCK, keep_freed_memory
 
 _POSITIONAL = ("dataset_dir", "output_dir", "mask_dir", "truth_dir")
-_SWITCHES = ("preview", "probabilities", "largest_component", "mirror", "tensorboard", "half_weights")
+_SWITCHES = ("preview", "probabilities", "largest_component", "mirror", "tensorboard", "half_weights", "resume")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -49,6 +49,7 @@ TRAIN_OPTIONS = {
     "val_fraction": Option(0.1, "the share of cases kept for validation"),
     "fold": Option(None, "validate on this fold, from 0; or all, to train every fold and leave an ensemble"),
     "folds": Option(5, "the number of folds"),
+    "resume": Option(False, "go on with the unfinished run in output_dir under the options that it began with"),
     "finetune": Option(None, "a trained bundle whose network and weights to start from"),
     "cache_dir": Option(None, "where to keep the preprocessed cases, and leave them for other runs"),
     "checkpoint_minutes": Option(3, "how often the run is saved for resuming"),

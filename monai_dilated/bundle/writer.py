@@ -39,7 +39,7 @@ def write_configs(config: Config, plan: Plan, folder: Path, ensemble: Sequence[s
     """Everything but the weights and the model card."""
     # Paths stay out: they name the user's machine, and MONAI would misread some.
     values = config.to_json(key for key in config.values if key != "_meta_")
-    values |= dict.fromkeys(values.keys() & PATH_OPTIONS) | {"bundle_root": "."}
+    values |= dict.fromkeys(values.keys() & PATH_OPTIONS) | {"bundle_root": ".", "resume": False}
     if isinstance(values["pretrained"], str) and Path(values["pretrained"]).is_file():
         values["pretrained"] = True
     metadata = read_json(config.root / "configs/metadata.json")

@@ -28,6 +28,11 @@ class RunFolder:
     def record(self) -> dict[str, Any]:
         return read_json(self._record) if self._record.is_file() else {}
 
+    def first_options(self) -> dict[str, Any]:
+        if not self.record():
+            raise InputError(f"{self.path}: holds no run to resume. Leave --resume out.")
+        return self.record()["options"]
+
     def check(self, start_bundle: Path, options: dict[str, Any]) -> None:
         """The refusals that need no data."""
         record, cure = self.record(), "Choose another output folder."
@@ -39,20 +44,20 @@ class RunFolder:
             found = self.path / name
             if found.is_file() or (found.is_dir() and any(not item.name.startswith(".") for item in found.iterdir())):
                 raise InputError(f"{self.path}: already holds {name}, which training would replace. {cure}")
-        self.require_same(options, "options")
+        self._require_same(options, "options", "Repeat the command that began it with --resume added")
 
-    def require_same(self, values: dict[str, Any], part: str) -> None:
+    def _require_same(self, values: dict[str, Any], part: str, cure: str) -> None:
         """A run that has something to lose goes on only as it began."""
         began = self.record().get(part, {})
         if self._has_progress() and (changed := [key for key in began | values if began.get(key) != values.get(key)]):
             raise InputError(
                 f"{self.path}: holds an unfinished run with other {part} ({', '.join(changed[:3])}). "
-                "Repeat the command that began it, or choose another output folder."
+                f"{cure}, or choose another output folder."
             )
 
     def begin(self, options: dict[str, Any], cases: dict[str, Any], planned: dict[str, Any]) -> dict[str, Any]:
         """Return the planned values: those of the first start."""
-        self.require_same(cases, "cases")
+        self._require_same(cases, "cases", "Put the data back as it was")
         if not self._has_progress():
             write_json(self._record, {"options": options, "cases": cases, "planned": planned})
         return self.record()["planned"]

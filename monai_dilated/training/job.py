@@ -4,6 +4,7 @@ import shlex
 import shutil
 import time
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -37,7 +38,7 @@ from monai_dilated.training.preparation import describe_plan, prepare
 from monai_dilated.training.schedule import Budget
 
 DEFAULT_EPOCHS = 100
-_MAY_CHANGE = (*PATH_OPTIONS, "_meta_", "plan", "device", "precision", "checkpoint_minutes", "tensorboard")
+_MAY_CHANGE = (*PATH_OPTIONS, "_meta_", "plan", "device", "precision", "checkpoint_minutes", "tensorboard", "resume")
 _VALIDATION = "training/validation"
 
 
@@ -45,10 +46,14 @@ def run_training(config: Config) -> Path:
     """Train as the config says, or go on with the run in its output folder. Returns that folder."""
     started = time.monotonic()
     with own_shard() as shard, torch.random.fork_rng(), ExitStack() as stack:
+        first = RunFolder(config.path("output_dir")).first_options() if config.flag("resume") else {}
+        config.update({key: deepcopy(value) for key, value in first.items() if key not in ("processes", "finetune")})
         parent, folder = check_options(config), RunFolder(config.path("output_dir"))
-        options = config.to_json(key for key in config.values if key not in _MAY_CHANGE)
+        options = first or config.to_json(key for key in config.values if key not in _MAY_CHANGE)
         options |= {"processes": shard.count, "finetune": parent and parent.config.root.name}
         shard.once(lambda: folder.check(config.root, options))
+        if first:
+            shard.say("Going on under the options that the run began with.")
         if config["pretrained"] and not hasattr(config["network"], "load_imagenet"):  # missing weights are found here
             shard.say(f"{type(config['network']).__name__} has no ImageNet weights, so it trains from scratch.")
 

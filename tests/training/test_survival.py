@@ -72,6 +72,23 @@ def at_step(monkeypatch):
     return arrange
 
 
+def test_a_run_resumes_as_it_began_after_its_recipe_has_changed(dataset, undisturbed, tmp_path, at_step):
+    run, recipe = tmp_path / "run", shutil.copytree(RECIPE, tmp_path / "recipe")
+    with refused("holds no run to resume"):
+        train(dataset, run, recipe, resume=True, **OPTIONS)
+    at_step(31, lambda _: os.kill(os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train(dataset, run, recipe, **OPTIONS)
+    changed = json.loads((recipe / "configs/train.json").read_text()) | {"validations": 1}
+    changed["optimizer"] = {"_target_": "torch.optim.SGD", "params": "$@network.parameters()"}
+    (recipe / "configs/train.json").write_text(json.dumps(changed))
+    with refused(r"other options \(optimizer\).* --resume"):
+        train(dataset, run, recipe, **OPTIONS)
+    train(dataset, run, recipe, resume=True)
+    assert_same_model(run, undisturbed)
+    assert json.loads((run / "configs/train.json").read_text())["resume"] is False
+
+
 @pytest.mark.parametrize(("number", "error"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
 def test_a_signal_saves_and_the_same_command_goes_on(dataset, undisturbed, tmp_path, at_step, capsys, number, error):
     handler = signal.getsignal(number)
