@@ -10,6 +10,7 @@ from torch import Tensor
 from monai_dilated.bundle.plan import Intensity
 
 _UNENHANCED_HU = (5, 60)  # soft tissue without contrast agent
+_FAT_HU, _ENHANCEMENT_HU = -30, 40
 
 
 def uniform(low: float, high: float, *shape: int) -> Tensor:
@@ -80,8 +81,23 @@ def wash_out(images: Tensor, labels: Tensor, intensity: Intensity) -> Tensor:
         (_UNENHANCED_HU[1] - intensity.mean) / intensity.std,
         share[:, 0] * uniform(0, 1, shape[0]),
     )
-    plain, share = (table.to(images).gather(1, labels.flatten(1)).view(labels.shape) for table in (plain, share))
-    agent = share * (images - plain).clamp(min=0)
-    # Smoothed, so that the noise stays and the labels' outlines do not show.
-    kernels = [images.new_tensor(taps) for taps in ([0.25, 0.5, 0.25], [0.25, 0.5, 0.25], [1.0])]
-    return (images - separable_filtering(agent, kernels[: images.ndim - 2], "replicate")).maximum(_extremes(images)[0])
+    agent = _by_voxel(share, labels) * (images - _by_voxel(plain, labels)).clamp(min=0)
+    return (images - _softened(agent)).maximum(_extremes(images)[0])
+
+
+def enhance(images: Tensor, labels: Tensor, intensity: Intensity) -> Tensor:
+    """Another phase of the contrast agent, or some that was swallowed: each class gains or loses a value of its own."""
+    change = _ENHANCEMENT_HU / intensity.std * torch.randn(len(images), int(labels.max()) + 1)
+    change[:, 0] = 0
+    is_tissue = images > (_FAT_HU - intensity.mean) / intensity.std  # gas and fat take up none
+    return (images + _softened(_by_voxel(change, labels) * is_tissue)).clamp(*_extremes(images))
+
+
+def _by_voxel(by_class: Tensor, labels: Tensor) -> Tensor:
+    return by_class.to(labels.device).gather(1, labels.flatten(1)).view(labels.shape)
+
+
+def _softened(change: Tensor) -> Tensor:
+    """So that the scan's noise stays, and the labels' outlines do not show."""
+    kernels = [change.new_tensor(taps) for taps in ([0.25, 0.5, 0.25], [0.25, 0.5, 0.25], [1.0])]
+    return separable_filtering(change, kernels[: change.ndim - 2], "replicate")

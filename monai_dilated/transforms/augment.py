@@ -10,7 +10,9 @@ from torch import Tensor
 
 from monai_dilated.bundle.plan import Intensity
 from monai_dilated.errors import InputError
-from monai_dilated.transforms.appearance import EFFECTS, tint, uniform, wash_out
+from monai_dilated.transforms.appearance import EFFECTS, enhance, tint, uniform, wash_out
+
+_LATTICE = 6  # points along each axis of a bend
 
 
 def _chosen(count: int, probability: float) -> Tensor:
@@ -39,6 +41,9 @@ class PatchAugmentation:
         mirrored_classes: what each class becomes when left and right are mirrored; None keeps them.
         quarter_turns: also turn by multiples of 90 degrees.
         washout_probability: the share of CT patches that are made to look as if they had no contrast agent.
+        enhancement_probability: the share of CT patches in which each label takes up more or less contrast agent.
+        bend: how far a rotated patch is also bent, as a share of its size.
+        thin_probability: in 3D, the share of patches that keep only some middle slices, as a short scan would.
         tint_probability: the share of patches whose channels change as a picture's colours do in another light.
         intensity: the fields of the plan's `Intensity`, which tell a CT and its scale.
     """
@@ -57,29 +62,38 @@ class PatchAugmentation:
         washout_probability: float = 0.0,
         tint_probability: float = 0.0,
         intensity: Mapping[str, Any] | None = None,
+        enhancement_probability: float = 0.0,
+        bend: float = 0.0,
+        thin_probability: float = 0.0,
     ) -> None:
         if not isinstance(flip_axes, Sequence) or not set(flip_axes) <= set(range(len(roi_size))):
             raise InputError(f"flip_axes must be a list of axes below {len(roi_size)}, got {flip_axes!r}.")
         self.roi_size, self.rotate, self.zoom = tuple(roi_size), math.radians(rotate_degrees), zoom
         self.tilted_planes = [(0, 2), (1, 2)] if tilts and len(roi_size) == 3 else []
-        self.warp_probability, self.appearance_probability = warp_probability, appearance_probability
+        self.warp_probability = warp_probability
         self.flip_axes, self.mirrored_classes, self.quarter_turns = flip_axes, mirrored_classes, quarter_turns
-        self.intensity, self.tint_probability = Intensity(**intensity or {}), tint_probability
-        self.washout_probability = washout_probability * self.intensity.hounsfield
+        self.intensity = Intensity(**intensity or {})
+        self.effects = {tint: tint_probability} | dict.fromkeys(EFFECTS, appearance_probability)
+        self.ct_effects = {wash_out: washout_probability, enhance: enhancement_probability}
+        self.bend, self.thin_probability = bend, thin_probability * (len(roi_size) == 3)
 
-    def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, crops: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """`(B, C, *crop)` and `(B, 1, *crop)` -> float32 and int64 of the patch's size."""
-        images, labels = self._warp(images, labels)
+        images, labels = self._warp(crops, labels)
         for axis in self.flip_axes:
             if len(some := _chosen(len(images), 0.5)):
                 images[some], labels[some] = images[some].flip(2 + axis), self._mirrored(labels[some], axis)
-        if len(some := _chosen(len(images), self.washout_probability)):
-            images[some] = wash_out(images[some], labels[some], self.intensity)
-        for effect, probability in (
-            {tint: self.tint_probability} | dict.fromkeys(EFFECTS, self.appearance_probability)
-        ).items():
+        for ct_effect, probability in self.ct_effects.items():
+            if len(some := _chosen(len(images), probability * self.intensity.hounsfield)):
+                images[some] = ct_effect(images[some], labels[some], self.intensity)
+        for effect, probability in self.effects.items():
             if len(some := _chosen(len(images), probability)):
                 images[some] = effect(images[some])
+        for item in _chosen(len(images), self.thin_probability).tolist():
+            depth = self.roi_size[2]
+            kept = int(torch.randint(1, depth + 1, ()))
+            outside = torch.arange(depth, device=images.device).roll((depth - kept + 1) // 2) >= kept
+            images[item, ..., outside], labels[item, ..., outside] = crops[item].amin().float(), 0
         return images, labels
 
     def _warp(self, crops: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,6 +120,10 @@ class PatchAugmentation:
         for axis, n in enumerate(self.roi_size):
             step = matrices[:, :, axis].reshape(len(grid), *(1,) * (axis + 1), -1)
             grid = grid[..., None, :] + (torch.arange(n, device=grid.device)[:, None] - (n - 1) / 2) * step
+        if self.bend:  # random shifts on a coarse lattice, and smooth ones between
+            shifts = 2 * self.bend * torch.randn(len(grid), len(crop), *[_LATTICE] * len(crop)).to(grid)
+            shifts = F.interpolate(shifts, self.roi_size, mode="bicubic" if len(crop) == 2 else "trilinear")
+            grid += shifts.movedim(1, -1) * (grid.new_tensor(self.roi_size) / grid.new_tensor(crop)).flip(0)
         return grid
 
     def _mirrored(self, labels: Tensor, axis: int) -> Tensor:

@@ -8,7 +8,9 @@ from monai_dilated.bundle.plan import Label
 from monai_dilated.components import BalancedDiceCELoss, PatchAugmentation, WarmupPolynomial
 from monai_dilated.data.organs import mirrored_classes
 from monai_dilated.evaluation.overlap import dice_by_label
+from monai_dilated.inference.windows import window_starts
 from monai_dilated.training import schedule
+from monai_dilated.transforms.slices import crop_or_pad
 from tests.helpers import refused
 
 
@@ -87,3 +89,35 @@ def test_washing_out_dims_enhanced_organs_of_a_ct_and_nothing_else(roi_size):
     organ = washed[:, :, 10:14]
     assert 4 < organ.min() < 30 and organ.max() < 150 and torch.allclose(washed[:, :, :6], torch.tensor(-100.0))
     assert torch.equal(PatchAugmentation(roi_size, **options, intensity=scale)(image, label)[0], image)
+
+
+def test_enhancement_shifts_an_organs_tissue_as_one_and_leaves_its_gas_and_the_background():
+    torch.manual_seed(0)
+    label, image = torch.zeros(200, 1, 24, 24), torch.full((200, 1, 24, 24), 50.0)
+    label[:, :, 8:16], image[:, :, :, 16:], image[:, :, 0] = 1, -500, 900
+    scale = {"clip": [-500, 900], "mean": 0, "std": 1, "hounsfield": True}
+    options = {"warp_probability": 0, "appearance_probability": 0, "enhancement_probability": 1}
+    change = (PatchAugmentation((24, 24), **options, intensity=scale)(image, label)[0] - image)[:, 0]
+    tissue = change[:, 10:14, :14].flatten(1)
+    assert tissue.std(1).max() < 1e-3 and 30 < tissue[:, 0].std() < 50
+    assert not change[:, :6].any() and not change[:, :, 18:].any()
+
+
+@pytest.mark.parametrize("roi_size", [(40, 60), (40, 60, 20)])
+def test_a_bend_is_smooth_and_as_large_as_asked(roi_size):
+    torch.manual_seed(0)
+    ramps = torch.tensor(np.indices([n + 20 for n in roi_size])).float().expand(30, -1, *[-1] * len(roi_size))
+    plain, bent = (PatchAugmentation(roi_size, 0, 1, 1, 0, bend=bend)(ramps, ramps[:, :1])[0] for bend in (0, 0.02))
+    for axis, n in enumerate(roi_size):
+        assert 0.01 < (bent - plain)[:, axis].std() / n < 0.022 and bent[:, axis].diff(dim=1 + axis).min() > 0
+
+
+def test_a_thinned_patch_is_what_inference_makes_of_a_short_scan():
+    torch.manual_seed(0)
+    crops = torch.ones(60, 1, 4, 4, 7)
+    crops[:, :, 0] = -2
+    images, labels = PatchAugmentation((4, 4, 7), 0, 1, 0, 0, thin_probability=1)(crops, crops > 0)
+    depths = labels[:, 0, 1, 0].sum(-1).tolist()
+    assert set(depths) == set(range(1, 8)) and torch.equal(labels > 0, images > 0)
+    for image, depth in zip(images, depths):
+        assert torch.equal(image, crop_or_pad(crops[0, ..., :depth], window_starts(depth, 7, 0), [7], -2))
