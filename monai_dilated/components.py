@@ -5,6 +5,7 @@ from monai_dilated.inference.inferer import StreamingInferer
 from monai_dilated.inference.pieces import DropStrayPiecesd
 from monai_dilated.training.finetune import starting_network
 from monai_dilated.training.loss import BalancedDiceCELoss
+from monai_dilated.training.optimizer import MuonAdamW
 from monai_dilated.training.sampler import PatchSampler
 from monai_dilated.training.schedule import WarmupPolynomial
 from monai_dilated.training.trainer import PatchTrainer
@@ -18,6 +19,7 @@ __all__ = [
     "CohortEvaluator",
     "DropStrayPiecesd",
     "LoadScand",
+    "MuonAdamW",
     "PatchAugmentation",
     "PatchSampler",
     "PatchTrainer",

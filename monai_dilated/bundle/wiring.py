@@ -22,6 +22,7 @@ def _planned(*names: str) -> dict[str, str]:
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "starting_network": {"network": "@network_def"} | _own("pretrained", "device"),
     "BalancedDiceCELoss": {"class_counts": "$@train#dataset.class_counts"},
+    "MuonAdamW": {"network": "@network", "out_channels": "@network_def#out_channels", "lr": "@learning_rate"},
     "PatchAugmentation": _planned("roi_size", "flip_axes", "mirrored_classes", "intensity")
     | {"tilts": "@plan#isotropic"},
     "LoadScand": {"keys": "image"} | _own("orientation"),
