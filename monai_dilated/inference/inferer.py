@@ -122,7 +122,7 @@ class StreamingInferer(Inferer):
         blend = partial(blend_windows, predict=predict, roi_size=roi_size, overlap=self.overlap, fill=fill, box=box)
         if len(self.roi_size) == 2:
             return slice_logits(volume, blend, self.context_slices, batch_size)
-        return slab_logits(volume, blend, self.roi_size[2], self.overlap, fill)
+        return slab_logits(volume, blend, self.roi_size[2], self.overlap)
 
     def _predict(self, network: Callable, device: torch.device, patches: Tensor) -> Tensor:
         views, place, patches = [], patches.device, channels_last(patches.to(device))

@@ -7,7 +7,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from monai_dilated.transforms.slices import crop_or_pad, slices_with_context
+from monai_dilated.transforms.slices import crop_or_pad, slab, slices_with_context
 
 Predictor = Callable[[Tensor], Tensor]
 _WINDOW_STEP = 32
@@ -78,7 +78,7 @@ def slice_logits(volume: Tensor, blend: Predictor, context: int, batch_size: int
         yield from blend(slices_with_context(volume, z, context))
 
 
-def slab_logits(volume: Tensor, blend: Predictor, depth: int, overlap: float, fill: float) -> Iterator[Tensor]:
+def slab_logits(volume: Tensor, blend: Predictor, depth: int, overlap: float) -> Iterator[Tensor]:
     """The same through a 3D network. A plane is handed on as soon as the last window has passed it."""
     waiting: list[Tensor] = []
     done = 0
@@ -86,7 +86,7 @@ def slab_logits(volume: Tensor, blend: Predictor, depth: int, overlap: float, fi
         while done < start:
             done += 1
             yield waiting.pop(0)
-        planes = blend(crop_or_pad(volume[None], [start], [depth], fill))[0, max(-start, 0) :]
+        planes = blend(slab(volume[None], start, depth))[0, max(-start, 0) :]
         for i, weight in enumerate(weights.tolist()):
             if i < len(waiting):
                 waiting[i].add_(planes[i], alpha=weight)

@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset
 from monai_dilated.data.cache import CachedCase
 from monai_dilated.errors import InputError
 from monai_dilated.shards import current_shard
-from monai_dilated.transforms.slices import crop_or_pad, slices_with_context
+from monai_dilated.transforms.slices import crop_or_pad, slab, slices_with_context
 
 
 class PatchSampler(IterableDataset):
@@ -103,5 +103,7 @@ class PatchSampler(IterableDataset):
         if dims == 2:
             image = slices_with_context(image, torch.tensor(place[2:]), self.context_slices)[0]
             classes = classes[..., place[2]]
+        else:
+            image, classes, start[2] = slab(image, start[2], size[2]), slab(classes, start[2], size[2]), 0
         image, classes = crop_or_pad(image, start, size, case.fill), crop_or_pad(classes, start, size, 0)
         return image.to(self._device), classes.to(self._device)

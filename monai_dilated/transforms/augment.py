@@ -11,6 +11,7 @@ from torch import Tensor
 from monai_dilated.bundle.plan import Intensity
 from monai_dilated.errors import InputError
 from monai_dilated.transforms.appearance import EFFECTS, enhance, tint, uniform, wash_out
+from monai_dilated.transforms.slices import slab
 
 _LATTICE = 6  # points along each axis of a bend
 
@@ -77,9 +78,9 @@ class PatchAugmentation:
         self.ct_effects = {wash_out: washout_probability, enhance: enhancement_probability}
         self.bend, self.thin_probability = bend, thin_probability * (len(roi_size) == 3)
 
-    def __call__(self, crops: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """`(B, C, *crop)` and `(B, 1, *crop)` -> float32 and int64 of the patch's size."""
-        images, labels = self._warp(crops, labels)
+        images, labels = self._warp(images, labels)
         for axis in self.flip_axes:
             if len(some := _chosen(len(images), 0.5)):
                 images[some], labels[some] = images[some].flip(2 + axis), self._mirrored(labels[some], axis)
@@ -91,9 +92,10 @@ class PatchAugmentation:
                 images[some] = effect(images[some])
         for item in _chosen(len(images), self.thin_probability).tolist():
             depth = self.roi_size[2]
-            kept = int(torch.randint(1, depth + 1, ()))
-            outside = torch.arange(depth, device=images.device).roll((depth - kept + 1) // 2) >= kept
-            images[item, ..., outside], labels[item, ..., outside] = crops[item].amin().float(), 0
+            kept = int((depth + 1) ** uniform(0, 1))
+            first = (depth - kept + 1) // 2
+            for part in (images, labels):
+                part[item] = slab(part[item, ..., first : first + kept].clone(), -first, depth)
         return images, labels
 
     def _warp(self, crops: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

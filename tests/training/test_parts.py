@@ -8,9 +8,8 @@ from monai_dilated.bundle.plan import Label
 from monai_dilated.components import BalancedDiceCELoss, PatchAugmentation, WarmupPolynomial
 from monai_dilated.data.organs import mirrored_classes
 from monai_dilated.evaluation.overlap import dice_by_label
-from monai_dilated.inference.windows import window_starts
+from monai_dilated.inference.windows import slab_logits
 from monai_dilated.training import schedule
-from monai_dilated.transforms.slices import crop_or_pad
 from tests.helpers import refused
 
 
@@ -114,10 +113,17 @@ def test_a_bend_is_smooth_and_as_large_as_asked(roi_size):
 
 def test_a_thinned_patch_is_what_inference_makes_of_a_short_scan():
     torch.manual_seed(0)
-    crops = torch.ones(60, 1, 4, 4, 7)
-    crops[:, :, 0] = -2
-    images, labels = PatchAugmentation((4, 4, 7), 0, 1, 0, 0, thin_probability=1)(crops, crops > 0)
-    depths = labels[:, 0, 1, 0].sum(-1).tolist()
-    assert set(depths) == set(range(1, 8)) and torch.equal(labels > 0, images > 0)
-    for image, depth in zip(images, depths):
-        assert torch.equal(image, crop_or_pad(crops[0, ..., :depth], window_starts(depth, 7, 0), [7], -2))
+    crops = torch.arange(7).expand(200, 1, 4, 4, 7)
+    images, labels = PatchAugmentation((4, 4, 7), 0, 1, 0, 0, thin_probability=1)(crops, crops)
+    columns = {tuple(column) for column in labels[:, 0, 0, 0].tolist()}
+    assert len(columns) == 7 and (2, 2, 2, 3, 4, 4, 4) in columns and torch.equal(labels, images.long())
+
+    def blend(patch):
+        seen.add(tuple(patch.flatten().tolist()))
+        return patch[0].permute(3, 2, 1, 0)[None]
+
+    seen = set()
+    for column in columns:
+        scan = torch.tensor(sorted(set(column))).float().view(1, 1, 1, -1)
+        assert torch.equal(torch.stack(list(slab_logits(scan, blend, 7, 0.5))).flatten(), scan.flatten())
+    assert seen == columns
