@@ -30,7 +30,7 @@ TRAIN_OPTIONS = {
     "batch_size": Option(
         None, "patches in a step, for each process; by default 6 in 2D and 2 in 3D, or what fits the memory"
     ),
-    "learning_rate": Option(0.0005, "the highest learning rate"),
+    "learning_rate": Option(0.002, "the highest learning rate"),
     "roi_size": Option(None, "the patch: two lengths for axial slices, three for 3D; by default from the data"),
     "context_slices": Option(1, "neighbouring slices on each side that a 2D network sees"),
     "spacing_mm": Option(None, "the network's voxel size; by default from the data"),

@@ -32,9 +32,8 @@ def phantom(seed: int, shape: tuple[int, int, int] = (64, 56, 24)) -> tuple[nib.
         inside = ellipsoid(centre, radii)
         values[inside], labels[inside] = hounsfield, label
     affine = nib.affines.from_matvec(np.diag(spacing), (spacing - EXTENT_MM) / 2)
-    return nib.Nifti1Image((values + rng.normal(0, 15, shape)).astype(np.int16), affine), nib.Nifti1Image(
-        labels, affine
-    )
+    noisy = (values + rng.normal(0, 15, shape)).astype(np.int16)
+    return nib.Nifti1Image(noisy, affine), nib.Nifti1Image(labels, affine)
 
 
 def write_phantoms(folder: Path, train: int, test: int = 1) -> None:

@@ -47,9 +47,8 @@ class Runs:
             one, other = np.repeat(np.arange(len(row)), counts), _ranges(first, counts)
             pairs.append(np.stack([one, other])[:, self.ids[one] == self.ids[other]])
         one, other = np.hstack(pairs)
-        return connected_components(
-            coo_array((np.ones(len(one), bool), (one, other)), (len(row),) * 2), directed=False
-        )[1]
+        links = coo_array((np.ones(len(one), bool), (one, other)), (len(row),) * 2)
+        return connected_components(links, directed=False)[1]
 
     @cached_property
     def in_largest_piece(self) -> np.ndarray:

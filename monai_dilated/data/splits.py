@@ -50,6 +50,5 @@ def _groups(summaries: Sequence[CaseSummary]) -> list[int]:
     first: dict[tuple, int] = {}
     keys = [(("patient", s.case.patient or i), ("scan", s.scan_digest)) for i, s in enumerate(summaries)]
     one, other = np.array([(i, first.setdefault(key, i)) for i, pair in enumerate(keys) for key in pair]).T
-    return connected_components(coo_array((np.ones(len(one)), (one, other)), (len(keys),) * 2), directed=False)[
-        1
-    ].tolist()
+    links = coo_array((np.ones(len(one)), (one, other)), (len(keys),) * 2)
+    return connected_components(links, directed=False)[1].tolist()

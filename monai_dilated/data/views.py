@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from monai_dilated.bundle.plan import Label
+from monai_dilated.io.colours import label_colours
 from monai_dilated.io.scan import Scan
-from monai_dilated.io.tables import label_colours
 from monai_dilated.transforms.grid import upright, upright_order
 from monai_dilated.transforms.intensity import sample_values, why_not_hounsfield
 
@@ -23,10 +23,8 @@ def draw_planes(scan: Scan, mask: np.ndarray, truth: np.ndarray | None = None) -
 
     Each plane is the one that shows the most labels or, given the truth, the most errors.
     """
-    voxels, maps = (
-        upright(scan.voxels, scan.affine),
-        [upright(ids, scan.affine) for ids in (mask, truth) if ids is not None],
-    )
+    voxels = upright(scan.voxels, scan.affine)
+    maps = [upright(ids, scan.affine) for ids in (mask, truth) if ids is not None]
     values = np.append(sample_values(scan.voxels[0]), 0)
     window = np.percentile(values, [0.5, 99.5]) if why_not_hounsfield(values) else _SOFT_TISSUE_HU
     if scan.is_picture:

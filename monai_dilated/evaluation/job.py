@@ -34,11 +34,9 @@ _TABLES = ("cases", "summary", "comparison", "protocol")
 def run_evaluation(config: Config) -> dict[str, Rows]:
     """Score `mask_dir` against `truth_dir` into `output_dir`, and return the tables."""
     config.check_options(["imports", "run", "bundle_root", *EVALUATE_OPTIONS])
-    truth_dir, folder, pictures = (
-        config.path("truth_dir"),
-        config.path("output_dir"),
-        config.number("pictures", Integral),
-    )
+    truth_dir = config.path("truth_dir")
+    folder = config.path("output_dir")
+    pictures = config.number("pictures", Integral)
     truths, beside = _truths(truth_dir)
     rules = _rules(config, truth_dir, truths)
     for name in (_REPORT, *(f"{table}.csv" for table in _TABLES)):

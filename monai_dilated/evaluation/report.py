@@ -14,9 +14,9 @@ from monai_dilated.errors import InputError, describe
 from monai_dilated.evaluation.overlap import mean_of_present
 from monai_dilated.evaluation.results import Results, Rows
 from monai_dilated.evaluation.scores import Pair
+from monai_dilated.io.colours import label_colours
 from monai_dilated.io.scan import align
 from monai_dilated.io.sources import read_scan
-from monai_dilated.io.tables import label_colours
 
 
 def render_report(results: Results, tables: dict[str, Rows], pictures: int) -> str:
@@ -51,10 +51,8 @@ def render_report(results: Results, tables: dict[str, Rows], pictures: int) -> s
 def _picture(pair: Pair, results: Results) -> dict[str, Any]:
     """A scan that is absent or unreadable spoils no score, so the contours are then drawn on black."""
     file, mask, truth = pair.read(results.rules)
-    voxels, note = (
-        np.broadcast_to(np.uint8(0), file.voxels.shape),
-        "The scan was not given, so only the contours are drawn.",
-    )
+    voxels = np.broadcast_to(np.uint8(0), file.voxels.shape)
+    note = "The scan was not given, so only the contours are drawn."
     try:
         if pair.scan is not None:
             voxels, note = align(read_scan(pair.scan, results.rules.orientation), file, "scan"), ""

@@ -63,11 +63,9 @@ class StreamingInferer(Inferer):
         self.roi_size, self.context_slices, self.overlap = tuple(roi_size), context_slices, overlap
         self.stretch = stretch
         self.label_ids = np.array(label_ids, np.min_scalar_type(max(label_ids)))
-        self.batch_size, self.precision, self.mirrored_classes = (
-            batch_size,
-            check_precision(precision),
-            mirrored_classes,
-        )
+        self.batch_size = batch_size
+        self.precision = check_precision(precision)
+        self.mirrored_classes = mirrored_classes
         self.flips = [axes for n in range(len(flip_axes) + 1 if mirror else 1) for axes in combinations(flip_axes, n)]
 
     @torch.no_grad()

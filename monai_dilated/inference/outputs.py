@@ -12,13 +12,14 @@ from monai_dilated.data.views import draw_planes, with_legend
 from monai_dilated.errors import InputError
 from monai_dilated.inference.volumes import COLUMNS, measure
 from monai_dilated.io.atomic import write_json
+from monai_dilated.io.colours import write_label_tables
 from monai_dilated.io.nifti import nifti_like, write_nifti
 from monai_dilated.io.pictures import write_picture
 from monai_dilated.io.records import PREVIEW, PROBABILITIES, RECORDS, digest, read_record, read_records, record_path
 from monai_dilated.io.scan import Scan
 from monai_dilated.io.search import source_of
 from monai_dilated.io.sources import Source, read_scan, write_mask
-from monai_dilated.io.tables import write_csv, write_label_tables
+from monai_dilated.io.tables import write_csv
 
 PROBABILITY_STEPS = 2**16 - 1
 _TABLES = ("volumes.csv", "run.json", "labels_slicer.ctbl", "labels_itksnap.txt")

@@ -66,10 +66,8 @@ def group_series(files: Sequence[Path]) -> list[tuple[int, list[Path]]]:
                 kind = (tags.get("SOPClassUID") or tags.file_meta.MediaStorageSOPClassUID).name
                 if not any(name in kind for name in _SCAN_CLASSES) or "LOCALIZER" in tags.get("ImageType", ()):
                     continue
-                key, axes = (
-                    (int(tags.get("SeriesNumber") or 0), tags.get("SeriesInstanceUID")),
-                    _frames(path, tags)[0].axes,
-                )
+                key = (int(tags.get("SeriesNumber") or 0), tags.get("SeriesInstanceUID"))
+                axes = _frames(path, tags)[0].axes
                 instance = f"{tags.get('SOPInstanceUID')} {tags.get('ImagePositionPatient')}"
         except (InputError, PermissionError):
             unreadable.append(path)
@@ -140,10 +138,8 @@ def _affine(folder: Path, frames: Sequence[_Frame], normal: np.ndarray) -> np.nd
         )
     step = normal / (np.linalg.norm(normal) or 1) * first.thickness_mm
     if len(frames) > 1:
-        step, gaps = (
-            (positions[-1] - positions[0]) / (len(frames) - 1),
-            np.linalg.norm(np.diff(positions, axis=0), axis=1),
-        )
+        step = (positions[-1] - positions[0]) / (len(frames) - 1)
+        gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
         if gaps.min() < 1e-3:
             raise InputError(
                 f"{folder}: one series has several slices at the same position. Export one phase at a time."

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_dilated.io.colours import label_colours
 from monai_dilated.io.dicom import read_series
 from monai_dilated.io.itk import read_itk
 from monai_dilated.io.nifti import nifti_like, read_nifti, write_nifti
 from monai_dilated.io.pictures import mask_picture, read_picture, read_picture_label, write_picture
 from monai_dilated.io.scan import Scan, align
-from monai_dilated.io.tables import label_colours
 
 FORMATS = {
     "nifti": (".nii.gz", ".nii"),

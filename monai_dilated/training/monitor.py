@@ -132,10 +132,8 @@ class Monitor:
             self.validator.mask_dir = stop / "masks"
             self.validator.run()
             metrics = self.validator.state.metrics
-            dice, unseen = (
-                metrics["mean_dice"],
-                [label.name for label in self.plan.labels if label.id in metrics["unseen"]],
-            )
+            dice = metrics["mean_dice"]
+            unseen = [label.name for label in self.plan.labels if label.id in metrics["unseen"]]
             line = f"Validation at {self.trainer.budget.progress:.0%}: mean Dice {dice:.3f}"
             self.shard.say(line + (f"; never predicted: {', '.join(unseen)}" if unseen else ""))
         if not dice < standing.best_dice:  # with nothing to score, the latest is best

@@ -10,10 +10,8 @@ class Budget:
 
     def __init__(self, steps: int | None, minutes: float | None, started: float) -> None:
         self.steps, self.deadline = steps, None if minutes is None else started + 60 * minutes - min(minutes, _LAUNCH_S)
-        self.started, self.reserve_s = (
-            started,
-            0.0,
-        )  # the reserve is kept free at the end, for the last validation and for saving
+        self.started = started
+        self.reserve_s = 0.0  # kept free at the end, for the last validation and for saving
         self.progress, self.step_s = 0.0, 0.0
         self._last = time.monotonic()
 

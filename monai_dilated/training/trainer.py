@@ -127,10 +127,8 @@ class PatchTrainer(SupervisedTrainer):
     def _loss(self, logits: Tensor | list[Tensor], label: Tensor) -> Tensor:
         def of_level(level: Tensor, target: Tensor) -> Tensor:
             if self.ignores:  # sure and right about background, such voxels add nothing to any loss or gradient
-                unknown, sure = (
-                    target == level.shape[1],
-                    30.0 * (torch.arange(level.shape[1], device=level.device) == 0),
-                )
+                unknown = target == level.shape[1]
+                sure = 30.0 * (torch.arange(level.shape[1], device=level.device) == 0)
                 level, target = level.where(~unknown, sure.view(-1, *(1,) * (level.ndim - 2))), target * ~unknown
             return self.loss_function(level.float(), target).mean()
 

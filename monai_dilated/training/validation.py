@@ -41,12 +41,10 @@ class CaseValidator(Evaluator):
     ) -> None:
         self.cases, self.shard = data, current_shard()
         super().__init__(device, data[self.shard.rank :: self.shard.count], decollate=False)
-        self.network, self.preprocessing, self.inferer, self.postprocessing = (
-            network,
-            preprocessing,
-            inferer,
-            postprocessing,
-        )
+        self.network = network
+        self.preprocessing = preprocessing
+        self.inferer = inferer
+        self.postprocessing = postprocessing
         self.rules = Rules.of_plan(plan, orientation=orientation) if plan else Rules()
         self.label_ids = [i for i in self.rules.names if i]
         self._results: list[tuple[np.ndarray, list[int]]] = []
@@ -62,10 +60,8 @@ class CaseValidator(Evaluator):
 
     def _iteration(self, engine: Any, case: Any) -> dict:
         item = self.preprocessing({"image": case.image})
-        scan, mask = (
-            item["image_scan"],
-            predict_mask(item, self.network, self.inferer, self.postprocessing),
-        )
+        scan = item["image_scan"]
+        mask = predict_mask(item, self.network, self.inferer, self.postprocessing)
         write_mask(self.mask_dir / case.image.mask_name, mask, scan, self.label_ids)
         mask, truth = self.rules.apply(mask, read_label(case.label, scan, self.rules.orientation))
         self._results.append((dice_by_label(mask, truth, self.label_ids), np.unique(mask[mask > 0]).tolist()))

@@ -63,10 +63,9 @@ EFFECTS = (blur, coarsen, add_noise, vary_brightness, vary_contrast, vary_gamma)
 
 def tint(images: Tensor) -> Tensor:
     """Another light and camera: a gain for all channels, and a smaller gain and an offset for each."""
-    gains = 1.6 ** _per_item(-1, 1, images) * uniform(0.85, 1.15, *images.shape[:2], *(1,) * (images.ndim - 2)).to(
-        images
-    )
-    offsets = _per_item(-0.3, 0.3, images) + uniform(-0.1, 0.1, *gains.shape).to(images)
+    by_channel = (*images.shape[:2], *(1,) * (images.ndim - 2))
+    gains = 1.6 ** _per_item(-1, 1, images) * uniform(0.85, 1.15, *by_channel).to(images)
+    offsets = _per_item(-0.3, 0.3, images) + uniform(-0.1, 0.1, *by_channel).to(images)
     mean = images.mean(tuple(range(2, images.ndim)), keepdim=True)
     return mean + (images - mean) * gains + offsets
 
@@ -77,10 +76,8 @@ def wash_out(images: Tensor, labels: Tensor, intensity: Intensity) -> Tensor:
     plain = (uniform(*_UNENHANCED_HU, *shape) - intensity.mean) / intensity.std
     share = (uniform(0.5, 1.2, shape[0], 1) * uniform(0.8, 1.2, *shape)).clamp(max=1)
     # The background holds bone, which keeps its value, and muscle, which took up little.
-    plain[:, 0], share[:, 0] = (
-        (_UNENHANCED_HU[1] - intensity.mean) / intensity.std,
-        share[:, 0] * uniform(0, 1, shape[0]),
-    )
+    plain[:, 0] = (_UNENHANCED_HU[1] - intensity.mean) / intensity.std
+    share[:, 0] = share[:, 0] * uniform(0, 1, shape[0])
     agent = _by_voxel(share, labels) * (images - _by_voxel(plain, labels)).clamp(min=0)
     return (images - _softened(agent)).maximum(_extremes(images)[0])
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from monai_dilated import segment
 from monai_dilated.data.phantoms import phantom
-from monai_dilated.io.tables import label_colours
+from monai_dilated.io.colours import label_colours
 from tests.helpers import RECIPE, dice, python, refused, save, voxels, with_voxels
 
 

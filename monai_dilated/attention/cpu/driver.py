@@ -70,10 +70,8 @@ def backward(grad: Tensor, _out: None, _log_sums: Tensor, *inputs: Any) -> tuple
     owners = job.batch * problem.heads
     shares = owners * int(tables.share_starts[-1]) * problem.width
     k_shares, v_shares, by_item = _allocate(shares, shares, job.items * len(tables.bias_index))
-    keys, values = (
-        KeyGradient(_describe(grad_k), k_shares, problem.scale),
-        KeyGradient(_describe(grad_v), v_shares, 1.0),
-    )
+    keys = KeyGradient(_describe(grad_k), k_shares, problem.scale)
+    values = KeyGradient(_describe(grad_v), v_shares, 1.0)
     gradients = Gradients(_describe(grad), _describe(grad_q), keys, values, by_item)
     launch(kernels.backward, job.items, lambda: (*job.arguments(), gradients))
     if shares:
