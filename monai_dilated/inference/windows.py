@@ -59,17 +59,17 @@ def blend_windows(
     for (x, x_weights), (y, y_weights) in product(*axes):
         logits = predict(crop_or_pad(content, (x, y, 0)[: len(roi_size)], roi_size, fill))
         logits = logits[:, :, max(-x, 0) :, max(-y, 0) :][:, :, : len(x_weights), : len(y_weights)]
-        logits = logits.permute(0, *range(logits.ndim - 1, 0, -1))
+        logits = logits.movedim(1, -1)  # as they lie in memory: to turn each window would take longer than to add it
         if total is None:
-            shape = (*logits.shape[:-3], batch.shape[3], batch.shape[2], logits.shape[-1])
-            total = torch.zeros(shape, device=logits.device)
+            total = torch.zeros(len(batch), *batch.shape[2:4], *logits.shape[3:], device=logits.device)
             total[..., 0] = _SURELY_BACKGROUND
-            inside = total[..., box[1], box[0], :]
+            inside = total[:, box[0], box[1]]
             inside[..., 0] = 0
-        part = inside[..., max(y, 0) :, max(x, 0) :, :][..., : len(y_weights), : len(x_weights), :]
-        part.addcmul_(logits, torch.outer(y_weights, x_weights)[..., None].to(logits.device))
+        part = inside[:, max(x, 0) :, max(y, 0) :][:, : len(x_weights), : len(y_weights)]
+        weights = torch.outer(x_weights, y_weights).to(logits.device)
+        part.addcmul_(logits, weights.view(*weights.shape, *(1,) * (logits.ndim - 3)))
     assert total is not None
-    return total
+    return total.permute(0, *range(total.ndim - 2, 0, -1), -1)
 
 
 def slice_logits(volume: Tensor, blend: Predictor, context: int, batch_size: int) -> Iterator[Tensor]:

@@ -57,7 +57,7 @@ class SegmentationNet(nn.Module):
         # A MetaTensor would copy its metadata at every operation, so it is put aside and put back once.
         outputs = self.predict(image.as_tensor() if isinstance(image, MetaTensor) else image)
         # Inside, channels are last. Outputs take the input's layout, as those of a convolution do.
-        is_last = image.stride(1) == 1 and not image.is_contiguous()
+        is_last = image.stride(1) == 1
         outputs = [channels_last(logits) if is_last else logits.contiguous() for logits in outputs]
         if isinstance(image, MetaTensor):
             outputs = [MetaTensor(logits).copy_meta_from(image) for logits in outputs]

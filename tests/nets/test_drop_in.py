@@ -107,6 +107,12 @@ def test_channels_last(net, x):
     assert net(x).is_contiguous(memory_format=layout)
 
 
+@pytest.mark.parametrize("channels_are_last", [False, True])
+def test_one_channel_gives_the_layout_that_a_convolution_gives(channels_are_last):
+    x = torch.randn(2, 8, 12, 1).movedim(-1, 1) if channels_are_last else torch.randn(2, 1, 8, 12)
+    assert DilatedUNet(2, 1, 3, 16, (1, 1))(x).stride() == torch.nn.Conv2d(1, 3, 3, padding=1)(x).stride()
+
+
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_it_compiles_to_one_graph(net, x, backend):
     torch.compiler.reset()
