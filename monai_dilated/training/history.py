@@ -56,7 +56,8 @@ class History:
                 draw.text((left - 8, bottom - part * height), f"{part * top:g}", "black", anchor="rm")
                 draw.text((left + part * width, bottom + 8), f"{part * steps:.0f}", "black", anchor="mt")
             points = [(left + row["step"] / steps * width, bottom - row[column] / top * height) for row in known]
-            draw.line(points, "#1f5fbf", 2)
+            if len(points) > 1:
+                draw.line(points, "#1f5fbf", 2)
             for x, y in points if len(points) < 30 else ():
                 draw.ellipse((x - 3, y - 3, x + 3, y + 3), "#1f5fbf")
         return picture

@@ -3,6 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from monai.losses import DiceLoss
+from PIL import Image
 
 from monai_dilated.bundle.plan import Label
 from monai_dilated.components import BalancedDiceCELoss, PatchAugmentation, WarmupPolynomial
@@ -10,6 +11,7 @@ from monai_dilated.data.organs import mirrored_classes
 from monai_dilated.evaluation.overlap import dice_by_label
 from monai_dilated.inference.windows import slab_logits
 from monai_dilated.training import schedule
+from monai_dilated.training.history import History
 from tests.helpers import refused
 
 
@@ -127,3 +129,13 @@ def test_a_thinned_patch_is_what_inference_makes_of_a_short_scan():
         scan = torch.tensor(sorted(set(column))).float().view(1, 1, 1, -1)
         assert torch.equal(torch.stack(list(slab_logits(scan, blend, 7, 0.5))).flatten(), scan.flatten())
     assert seen == columns
+
+
+@pytest.mark.parametrize("dices", [[np.nan], [np.nan, np.nan], [np.nan, 0.5], [0.2, np.nan, 0.5]])
+def test_the_learning_curve_shows_as_many_validations_as_there_are(dices, tmp_path):
+    history = History(tmp_path, [], tensorboard=False)
+    for step, dice in enumerate(dices, start=1):
+        history.add(step, 1, 0.1, 0.002, 1 / step, dice)
+    pixels = np.array(Image.open(tmp_path / "history.png")).astype(int)
+    loss, validation = (half.any() for half in np.array_split(pixels[..., 2] - pixels[..., 0] > 100, 2, axis=1))
+    assert loss and validation == np.isfinite(dices).any()
