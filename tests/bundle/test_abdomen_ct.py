@@ -27,6 +27,14 @@ def test_it_finds_the_organs_of_another_hospitals_scan():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("slices", [slice(15, 16), slice(13, 17)])
+def test_it_finds_them_in_fewer_slices_than_its_patch_has(slices):
+    mask = voxels(segment(nib.load(shared_data("formats/ct/abdomen_3mm_short.nii.gz")).slicer[:, :, slices]))
+    reference = voxels(shared_data("formats/ct/abdomen_3mm_short_mask.nii.gz"))[:, :, slices]
+    assert min(dice(mask, reference, [SPLEEN, RIGHT_KIDNEY, LEFT_KIDNEY, LIVER])) > 0.88
+
+
+@pytest.mark.slow
 def test_a_wider_field_of_view_does_not_change_the_mask():
     scan = nib.load(shared_data("formats/ct/abdomen_3mm_short.nii.gz"))
     padded = np.pad(voxels(scan), [(30, 20), (40, 25), (0, 0)], constant_values=-3024)
@@ -39,10 +47,10 @@ def test_it_scores_what_its_card_says(tmp_path):
     data = shared_data("btcv")
     segment(data / "imagesTs", output=tmp_path / "masks")
     summary = evaluate(tmp_path / "masks", data / "labelsTs", tmp_path / "results")["summary"]
-    assert np.mean([row["dice"] for row in summary if row["label"] in SYNAPSE]) == pytest.approx(0.845, abs=0.003)
+    assert np.mean([row["dice"] for row in summary if row["label"] in SYNAPSE]) == pytest.approx(0.881, abs=0.003)
 
 
 def test_it_can_be_fine_tuned_by_name(dataset, tmp_path):
-    run = train(dataset, tmp_path / "run", finetune="abdomen_ct", minutes=0.05, roi_size=[64, 64], val_fraction=0)
+    run = train(dataset, tmp_path / "run", finetune="abdomen_ct", minutes=0.05, roi_size=[32, 32, 8], val_fraction=0)
     ours, parent = (json.loads((root / "configs/inference.json").read_text()) for root in (run, MODEL))
     assert ours["network_def"] == parent["network_def"] | {"out_channels": 5}
