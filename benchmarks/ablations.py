@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from monai_dilated import train
+from monai_dilated.io.tables import read_lines
 from monai_dilated.runtime import TRAINING_BLOCK, keep_freed_memory
 
 MODULES = ("selective_kernel", "pixel_transformer", "coordinate_attention")
@@ -38,7 +39,7 @@ def main():
             changes = {f"network_def#{key}": value for key, value in variant.items()}
             with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
                 run = train(options.data, Path(folder) / "run", bundle, organ=None, **SHORT, **changes)
-                *_, last = csv.DictReader((run / "training/history.csv").read_text("utf-8-sig").splitlines())
+                *_, last = csv.DictReader(read_lines(run / "training/history.csv"))
             print(f"{bundle} {variant}: {float(last['validation_dice']):.3f} after {last['step']} steps", flush=True)
 
 

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 from monai_dilated.bundle.model import find_config
+from monai_dilated.io.tables import read_lines
 
 STRIDES = [1, 2, 2, 2, 2, 2]
 
@@ -53,8 +54,7 @@ def main():
     run(model / "configs/evaluate.json", "--mask_dir", masks, "--truth_dir", data / "labelsTs", "--output_dir", results)
 
     history, summary = (
-        list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
-        for path in (model / "training/history.csv", results / "summary.csv")
+        list(csv.DictReader(read_lines(path))) for path in (model / "training/history.csv", results / "summary.csv")
     )
     scores = ", ".join(f"{row['name']} {float(row['dice'] or 'nan'):.3f}" for row in summary)
     print(f"Test Dice of {known.network or known.bundle} on {data.name} after {history[-1]['step']} steps: {scores}")
