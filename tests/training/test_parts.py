@@ -132,7 +132,7 @@ def test_a_thinned_patch_is_what_inference_makes_of_a_short_scan():
 
 
 @pytest.mark.parametrize("dices", [[np.nan], [np.nan, np.nan], [np.nan, 0.5], [0.2, np.nan, 0.5]])
-def test_the_learning_curve_shows_as_many_validations_as_there_are(dices, tmp_path):
+def test_the_learning_curve_is_drawn_with_no_validation_one_or_several(dices, tmp_path):
     history = History(tmp_path, [], tensorboard=False)
     for step, dice in enumerate(dices, start=1):
         history.add(step, 1, 0.1, 0.002, 1 / step, dice)
