@@ -18,7 +18,7 @@ from monai_dilated.inference.windows import Predictor, blend_windows, content_bo
 from monai_dilated.layers.convolution import channels_last
 from monai_dilated.runtime import autocast, check_precision
 from monai_dilated.transforms.grid import Grid
-from monai_dilated.transforms.resample import PlaneArgmax, resample_depth
+from monai_dilated.transforms.resample import GapArgmax, resample_depth
 
 OnPlane = Callable[[int, Tensor], None] | None
 
@@ -106,11 +106,15 @@ class StreamingInferer(Inferer):
         return Grid.of_image(inputs)
 
     def _fill(self, planes: np.ndarray, volume: Tensor, logits_of: Callable, on_plane: OnPlane) -> None:
-        argmax = PlaneArgmax(volume.shape[2:0:-1], planes.shape[1:], volume.device)
-        for z, logits in enumerate(resample_depth(logits_of(volume), volume.shape[3], len(planes))):
-            planes[z] = self.label_ids.take(argmax(logits).cpu().numpy())
+        argmax = GapArgmax(volume.shape[2:0:-1], planes.shape[1:], volume.device)
+        first = 0
+        for gap in resample_depth(logits_of(volume), volume.shape[3], len(planes)):
+            for z, classes in enumerate(argmax(gap), first):
+                planes[z] = self.label_ids.take(classes.cpu().numpy())
             if on_plane is not None:
-                on_plane(z, logits)
+                for z, logits in enumerate(gap.planes(), first):
+                    on_plane(z, logits)
+            first += len(gap.weights)
 
     def _logits(self, volume: Tensor, predict: Predictor, batch_size: int, stretch: float) -> Iterator[Tensor]:
         fill = float(volume.amin())

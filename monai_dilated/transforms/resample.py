@@ -1,6 +1,8 @@
 """Resampling to the network's grid, and from the network's logits to labels on the scan's grid."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -46,39 +48,61 @@ def _neighbours(old: int, new: int, device: torch.device) -> tuple[Tensor, Tenso
     return low.to(device), (low + 1).clamp(max=old - 1).to(device), (position - low).float().to(device)
 
 
-def resample_depth(planes: Iterable[Tensor], old: int, new: int) -> Iterator[Tensor]:
-    """Turn a stream of `old` planes into one of `new`, linearly. Only two are held at a time."""
+class Gap(NamedTuple):
+    """Two neighbouring planes, and for each new plane between them the weight of the upper one."""
+
+    lower: Tensor
+    upper: Tensor
+    weights: Sequence[float]
+
+    def planes(self) -> Iterator[Tensor]:
+        return (self.lower.lerp(self.upper, weight) if weight else self.lower for weight in self.weights)
+
+
+def resample_depth(planes: Iterable[Tensor], old: int, new: int) -> Iterator[Gap]:
+    """The gaps in a stream of `old` planes that hold `new` ones, in order. Only two planes are held at a time."""
     stream, held = enumerate(planes), dict[int, Tensor]()
-    for low, high, weight in zip(*(x.tolist() for x in _neighbours(old, new, torch.device("cpu")))):
+    places = zip(*(x.tolist() for x in _neighbours(old, new, torch.device("cpu"))))
+    for (low, high), between in groupby(places, lambda place: place[:2]):
         while high not in held:
             index, plane = next(stream)
             held = {i: p for i, p in held.items() if i == low} | {index: plane}
-        yield held[low].lerp(held[high], weight) if weight else held[low]
+        yield Gap(held[low], held[high], [weight for *_, weight in between])
 
 
-class PlaneArgmax:
-    """The argmax of logits `(a, b, classes)` after bilinear resampling to `new`, without resampling most of them.
+class GapArgmax:
+    """The argmax of logits `(a, b, classes)` after linear resampling to `new`, without resampling most of them.
 
-    Interpolation is a convex combination, so where the four corners of a cell agree on the best class, that class
-    wins all over the cell. Only pixels in the other cells, along the boundaries, need the logits.
+    Interpolation is a convex combination, so where the corners of a cell agree on the best class, that class wins
+    all over the cell. Only pixels in the other cells, along the boundaries, need the logits.
     """
 
     def __init__(self, old: Sequence[int], new: Sequence[int], device: torch.device) -> None:
         self.rows, self.columns = (_neighbours(a, b, device) for a, b in zip(old, new))
 
-    def __call__(self, logits: Tensor) -> Tensor:
+    def __call__(self, gap: Gap) -> Iterator[Tensor]:
+        """The classes of each new plane in the gap. Each overwrites the one before."""
         (top, bottom, down), (left, right, across) = self.rows, self.columns
-        best = logits.max(-1).indices.to(torch.int32)
-        mixed = torch.zeros_like(best, dtype=torch.bool)
-        mixed[:, :-1] = best[:, :-1] != best[:, 1:]
+        faces = list(gap.planes()) if len(gap.weights) == 1 else [gap.lower, gap.upper]
+        bests = [_argmax(face) for face in faces]
+        best, mixed = bests[0], bests[0] != bests[-1]
+        mixed[:, :-1] = mixed[:, :-1] | mixed[:, 1:] | (best[:, :-1] != best[:, 1:])
         mixed[:-1] = mixed[:-1] | mixed[1:] | (best[:-1] != best[1:])
         result = best.masked_fill_(mixed, -1).index_select(1, left).index_select(0, top)
         row, column = (result < 0).nonzero(as_tuple=True)
-        flat, width = logits.flatten(0, 1), logits.shape[1]
 
-        def along(rows: Tensor) -> Tensor:
-            first, second = (flat.index_select(0, rows[row] * width + side[column]) for side in (left, right))
+        def along(face: Tensor, rows: Tensor) -> Tensor:
+            starts = rows[row] * face.shape[1]
+            first, second = (face.flatten(0, 1).index_select(0, starts + side[column]) for side in (left, right))
             return first.lerp_(second, across[column, None])
 
-        result[row, column] = along(top).lerp_(along(bottom), down[row, None]).max(-1).indices.to(torch.int32)
-        return result
+        unsure = [
+            along(face, top).lerp_(along(face, bottom), down[row, None]) for face in map(Tensor.contiguous, faces)
+        ]
+        for logits in Gap(unsure[0], unsure[-1], gap.weights).planes():
+            result[row, column] = _argmax(logits)
+            yield result
+
+
+def _argmax(logits: Tensor) -> Tensor:
+    return logits.max(-1).indices.to(torch.int32)  # faster than `argmax`
