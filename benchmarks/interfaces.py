@@ -1,4 +1,4 @@
-"""Each command through each interface, on inputs of many kinds: `python benchmarks/interfaces.py CT`.
+"""Each command through each interface, on inputs of many kinds: `python benchmarks/interfaces.py CT [PART ...]`.
 
 CT is any abdominal scan in Hounsfield units. It is resampled to each kind. The limit that a row is held against is the
 time that it spends in the network, or for training in its steps. Python's row leaves out the imports.
@@ -97,13 +97,31 @@ def training(source, folder, classes):
     )
 
 
+def exporting(_, folder, model):
+    row(
+        f"export, {model}",
+        lambda: monai_dilated.export(model, folder / "a.onnx"),
+        command=(COMMAND, "export", model, "-o", folder / "b.onnx"),
+    )
+
+
+PARTS = {
+    "segment": (segmenting, [kind for kind, (*_, count) in SCANS.items() if count == 1]),
+    "cohort": (segmenting, [kind for kind, (*_, count) in SCANS.items() if count > 1]),
+    "train": (training, [2, 100]),
+    "export": (exporting, ["abdomen_ct"]),
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("ct", type=Path)
-    source = parser.parse_args().ct
-    for job, kind in [*((segmenting, kind) for kind in SCANS), (training, 2), (training, 100)]:
-        with tempfile.TemporaryDirectory() as folder:
-            job(source, Path(folder), kind)
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}; by default all")
+    options = parser.parse_args()
+    for job, kinds in [PARTS[part] for part in options.parts or PARTS]:
+        for kind in kinds:
+            with tempfile.TemporaryDirectory() as folder:
+                job(options.ct, Path(folder), kind)
 
 
 if __name__ == "__main__":
