@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from numpy import ndarray
 
-from monai_dilated.attention.cpu.launch import inlined, kernel
+from monai_dilated.attention.cpu.launch import THREADS, inlined, kernel
 from monai_dilated.attention.cpu.tables import KEYS_AT_ONCE, QUAD, Tables
 from monai_dilated.attention.cpu.vectors import (
     LANES,
@@ -95,6 +95,12 @@ class Gradients(NamedTuple):
 
 
 @inlined
+def place_of(p: Problem, t: Tables, item: int) -> tuple[int, int, int]:
+    """An item's sample, block and head."""
+    return item // p.heads // t.blocks, item // p.heads % t.blocks, item % p.heads
+
+
+@inlined
 def gather(rows: Rows, batch: int, head: int, tokens: ndarray, first: int, count: int, width: int, to: ndarray) -> None:
     """Copy the rows of `tokens[first : first + count]`; zeros stand in for -1."""
     base = batch * rows.batch_stride + head * rows.head_stride
@@ -112,6 +118,18 @@ def prefetch_next_tile(rows: Rows, t: Tables, batch: int, head: int, tile: int, 
     for i in range((tile + 1) * LANES, min((tile + 2) * LANES, len(t.tile_tokens))):
         for c in range(0, width, LANES):
             prefetch(rows.address, base + at(t.tile_tokens, i) * rows.token_stride + c, rows.bfloat16)
+
+
+@inlined
+def prefetch_block(p: Problem, t: Tables, item: int, part: int, parts: int) -> None:
+    """One of `parts` of an item's keys and values, so that they arrive while the item before is worked on."""
+    batch, block, head = place_of(p, t, item)
+    k, v = batch * p.k.batch_stride + head * p.k.head_stride, batch * p.v.batch_stride + head * p.v.head_stride
+    for slot in range(t.slots * part // parts, t.slots * (part + 1) // parts):
+        token = at(t.block_tokens, block * t.slots + slot)
+        for c in range(0, p.width, LANES):
+            prefetch(p.k.address, k + token * p.k.token_stride + c, p.k.bfloat16)
+            prefetch(p.v.address, v + token * p.v.token_stride + c, p.v.bfloat16)
 
 
 @inlined
@@ -234,7 +252,7 @@ def clear(array: ndarray, item: int, length: int) -> None:
 @inlined
 def open_block(p: Problem, t: Tables, s: Scratch, item: int) -> tuple[int, int, int]:
     """Copy an item's keys and values to the scratch, and return its sample, block and head."""
-    batch, block, head = item // p.heads // t.blocks, item // p.heads % t.blocks, item % p.heads
+    batch, block, head = place_of(p, t, item)
     gather(p.k, batch, head, t.block_tokens, block * t.slots, t.slots, p.width, s.keys)
     gather(p.v, batch, head, t.block_tokens, block * t.slots, t.slots, p.width, s.values)
     return batch, block, head
@@ -256,7 +274,9 @@ def forward(counter: ndarray, items: int, p: Problem, t: Tables, s: Scratch, out
         if item >= items:
             return
         batch, block, head = open_block(p, t, s, item)
-        for tile in range(at(t.tile_starts, block), at(t.tile_starts, block + 1)):
+        first, end = at(t.tile_starts, block), at(t.tile_starts, block + 1)
+        for tile in range(first, end):
+            prefetch_block(p, t, item + counter[THREADS], tile - first, end - first)
             prefetch_next_tile(out, t, batch, head, tile, p.width)
             store(s.factors, 0, weigh_tile(p, t, s, batch, head, tile))
             mix_values(t, tile, p.width, s.weights, s.values, s.mixed)

@@ -26,6 +26,7 @@ _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _openmp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _process = os.getpid()
 
+THREADS = 1  # where a counter holds their number: a thread's next item is likely to be that much further on
 inlined = numba.njit(forceinline=True, **_INLINED)
 
 
@@ -56,7 +57,8 @@ class _Notice(event.Listener):
 
 def launch(function: Any, items: int, arguments: Callable[[], tuple]) -> None:
     """Run a kernel over `items` on torch's number of threads. Each thread calls `arguments` for its own scratch."""
-    counter = np.zeros(1, np.int64)
+    threads = min(torch.get_num_threads(), items)
+    counter = np.array([0, threads], np.int64)
     if not function.signatures:  # compile here, where Ctrl-C works
         with event.install_listener("numba:compile", _Notice(function.__name__)):
             function(counter.copy(), 0, *arguments())
@@ -64,7 +66,6 @@ def launch(function: Any, items: int, arguments: Callable[[], tuple]) -> None:
     def work() -> None:
         function(counter, items, *arguments())
 
-    threads = min(torch.get_num_threads(), items)
     if threads <= 1:
         work()
     elif _openmp_parallel is not None and os.getpid() == _process:  # OpenMP's threads do not survive a fork

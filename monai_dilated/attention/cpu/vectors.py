@@ -205,7 +205,7 @@ def prefetch(_: Any, address: Any, index: Any, bfloat16: Any) -> Any:
         pointer = builder.inttoptr(builder.add(args[0], offset), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])  # to read; keep it close; data
+        builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])  # to read; into the second-level cache; data
 
     return types.void(types.intp, types.intp, types.boolean), build
 
