@@ -15,13 +15,15 @@ from monai_dilated.io.tables import read_lines
 from monai_dilated.runtime import TRAINING_BLOCK, keep_freed_memory
 
 MODULES = ("selective_kernel", "pixel_transformer", "coordinate_attention")
+DEEPER = {"depths": [2, 2, 6]}
 VARIANTS = {
     "dilated_unet_synapse": [
         {},
-        {"num_skips": 0},
-        {"num_skips": 1},
-        {"dilations": [1, 1, 1]},
-        {"deep_supervision": True},
+        DEEPER,
+        DEEPER | {"num_skips": 0},
+        DEEPER | {"num_skips": 1},
+        DEEPER | {"dilations": [1, 1, 1]},
+        DEEPER | {"deep_supervision": True},
     ],
     "stc_unet_kits": [{}, *({module: False} for module in MODULES), dict.fromkeys(MODULES, False)],
 }
